@@ -78,7 +78,7 @@ def measure(folder: Path, cases: int) -> float:
         return (time.perf_counter() - start) * 1000
 
     pages = ["", f"?page={cases // 50}", f"cases/{case}", "history", "history?q=drops"]
-    pages += ["history?q=nowhere", "shadow", "pauses", "passkeys"]
+    pages += ["history?q=nowhere", "shadow", "why", "pauses", "passkeys"]
     slowest = 0.0
     print("| page | median, ms | slowest of 20, ms |\n|---|---|---|")
     for page in pages:

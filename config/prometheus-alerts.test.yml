@@ -205,3 +205,19 @@ tests:
               description: >-
                 Each effect waits for one or two commits. Move `data_dir` to a local SSD, or move away whatever
                 else loads its disk.
+
+  - interval: 1m
+    input_series:
+      - series: holdpoint_changed_tools{job="holdpoint", instance="gate:8471", upstream="ops"}
+        values: 0x4 1x10
+    alert_rule_test:
+      - { alertname: HoldpointToolChanged, eval_time: 6m, exp_alerts: [] }
+      - alertname: HoldpointToolChanged
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { job: holdpoint, instance: "gate:8471", upstream: ops, severity: warning }
+            exp_annotations:
+              summary: A tool of ops has changed its definition
+              description: >-
+                Calls to it wait, and a model may have read the new description. Read the change in the console or
+                with `holdpoint tools`, then accept or dismiss it.

@@ -60,6 +60,16 @@ groups:
             `holdpoint cases` shows what it lacks. Approve or reject it, or see why its evidence has not come.
             It expires after 24 hours.
 
+      - alert: HoldpointToolChanged
+        expr: holdpoint_changed_tools > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: A tool of {{ $labels.upstream }} has changed its definition
+          description: >-
+            Calls to it wait, and a model may have read the new description. Read the change in the console or
+            with `holdpoint tools`, then accept or dismiss it.
+
       - alert: HoldpointBlocksSurging
         expr: |-
           sum without (decision, mode) (

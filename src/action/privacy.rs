@@ -27,6 +27,11 @@ impl Secret {
         Self(blake3::derive_key(purpose, seed))
     }
 
+    /// Another secret, of which no hash by this one tells anything.
+    pub fn for_purpose(&self, purpose: &str) -> Self {
+        Self::derive(purpose, &self.0)
+    }
+
     pub fn hash(&self, bytes: &[u8]) -> [u8; 32] {
         blake3::keyed_hash(&self.0, bytes).into()
     }

@@ -43,6 +43,10 @@ impl Approvers {
         Digest::of_parts(["oidc", issuer, group].map(str::as_bytes))
     }
 
+    pub fn team(&self, group: &str) -> Option<&Approver> {
+        self.teams.iter().find(|team| team.name == group)
+    }
+
     pub fn is_team(&self, key: Digest) -> bool {
         self.teams.iter().any(|team| team.key.id() == key)
     }

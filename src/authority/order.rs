@@ -1,6 +1,6 @@
 //! An approver's signed word on one case.
 
-use std::{cmp::Reverse, fmt};
+use std::{cmp::Reverse, collections::HashSet, fmt};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,13 @@ pub struct Order {
     pub digest: Digest,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// For an approval: the dissent that its signer saw. It answers no other.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub despite: Vec<Digest>,
+    /// For a resolution: when the outcome that its signer saw became unknown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub since: Option<Timestamp>,
     #[schemars(with = "String")]
     pub signed_at: Timestamp,
 }
@@ -69,6 +76,11 @@ pub fn approving<'a>(approvals: &'a [SignedOrder], approvers: &Approvers, now: T
 impl Order {
     pub const PAYLOAD_TYPE: &str = "application/vnd.holdpoint.order+json";
 
+    /// With no reason, and answering no dissent.
+    pub fn new(verb: Verb, case: Id, digest: Digest, signed_at: Timestamp) -> Self {
+        Self { verb, case, digest, reason: None, despite: Vec::new(), since: None, signed_at }
+    }
+
     pub fn sign(&self, key: &SigningKey) -> Envelope {
         Envelope::sign(Self::PAYLOAD_TYPE, json!(self).to_string().as_bytes(), key)
     }
@@ -80,6 +92,17 @@ impl Order {
             at if self.expires_at() <= now => Err(OrderError::Expired(at)),
             _ => Ok(()),
         }
+    }
+
+    /// Whether its signer saw all of this dissent.
+    pub fn answers(&self, dissent: &[Digest]) -> bool {
+        let seen: HashSet<_> = self.despite.iter().collect();
+        dissent.iter().all(|id| seen.contains(id))
+    }
+
+    /// Whether it was signed for the outcome that has been unknown since then.
+    pub fn resolves(&self, since: Timestamp) -> bool {
+        self.since.map_or(self.signed_at >= since, |seen| seen == since)
     }
 
     fn expires_at(&self) -> Timestamp {

@@ -104,14 +104,17 @@ impl Passkey {
     /// Checks that `assertion` is this passkey's over `statement`, and returns its counter, which was `last` before.
     pub fn check(&self, assertion: &Assertion, statement: &str, origin: &str, last: u32) -> Result<u32, PasskeyError> {
         const PRESENT_AND_VERIFIED: u8 = 0b101;
+        const MAY_BE_BACKED_UP: u8 = 1 << 3;
+        const BACKED_UP: u8 = 1 << 4;
         let client_json = decode(&assertion.client_data_json, "client data")?;
         let data = decode(&assertion.authenticator_data, "authenticator data")?;
         let signed = [&data, digest(&SHA256, &client_json).as_ref()].concat();
         if !self.key.verify(&signed, &decode(&assertion.signature, "signature")?) {
             return Err(PasskeyError::Signature);
         }
+        let unmarked = client_json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&client_json);
         let client: ClientData =
-            serde_json::from_slice(&client_json).map_err(|_| PasskeyError::Malformed("client data"))?;
+            serde_json::from_slice(unmarked).map_err(|_| PasskeyError::Malformed("client data"))?;
         let Some((rp_id_hash, &[flags, a, b, c, d, ..])) = data.split_at_checked(32) else {
             return Err(PasskeyError::Malformed("authenticator data"));
         };
@@ -119,11 +122,14 @@ impl Passkey {
         Err(match () {
             () if client.r#type != "webauthn.get" => PasskeyError::Other("purpose"),
             () if client.challenge != challenge(statement) => PasskeyError::Other("challenge"),
-            () if client.origin != origin || client.cross_origin => PasskeyError::Other("origin"),
+            () if client.origin != origin || client.cross_origin || client.top_origin.is_some() => {
+                PasskeyError::Other("origin")
+            }
             () if rp_id_hash != digest(&SHA256, self.enrolment.credential.rp_id.as_bytes()).as_ref() => {
                 PasskeyError::Other("site")
             }
             () if flags & PRESENT_AND_VERIFIED != PRESENT_AND_VERIFIED => PasskeyError::Unverified,
+            () if flags & (MAY_BE_BACKED_UP | BACKED_UP) == BACKED_UP => PasskeyError::Malformed("backup state"),
             // Passkeys that sync between devices always count zero.
             () if last > 0 && counter <= last => PasskeyError::Counter,
             () => return Ok(counter),
@@ -144,6 +150,7 @@ struct ClientData {
     origin: String,
     #[serde(default)]
     cross_origin: bool,
+    top_origin: Option<String>,
 }
 
 fn decode(text: &str, part: &'static str) -> Result<Vec<u8>, PasskeyError> {

@@ -11,7 +11,7 @@ fn at(seconds: i64) -> Timestamp {
 }
 
 fn order(verb: Verb, seconds: i64) -> Order {
-    Order { verb, case: Id::random(), digest: Digest::of(b"action"), reason: None, signed_at: at(seconds) }
+    Order::new(verb, Id::random(), Digest::of(b"action"), at(seconds))
 }
 
 fn approvers(people: &[(&str, &SigningKey)]) -> Approvers {

@@ -6,15 +6,15 @@ use anyhow::Context;
 use bytes::Bytes;
 use serde_json::{Value, json, value::RawValue};
 
-use super::{
-    ConfigArg, JsonArg, say, say_json,
-    trial::{Assumed, Ending, Example, Judged, Trial},
-    visible, yes_or_no,
-};
+use super::{ConfigArg, JsonArg, disk::OwnDisk, say, say_json, visible, yes_or_no};
 use crate::{
     action::Action,
     authority::token,
     config::Mode,
+    explain::{
+        call::{Explanation, account, once, subjects},
+        trial::{Ending, Example, Judged, Trial},
+    },
     policy::{Standing, Treatment},
     protocol::HOLDPOINT_GRANT,
 };
@@ -63,19 +63,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let tokens = super::grant::read_file(file)?.0.iter().map(token).collect::<Vec<_>>();
         example.headers.push((HOLDPOINT_GRANT.to_string(), tokens.join(",")));
     }
-    let trial = Trial::read(example, &config).map_err(anyhow::Error::msg)?;
-    let judge = |policy| trial.judge(policy, &config, &Assumed::default());
-    let all = config.shadow.as_ref().unwrap_or(&config.enforced);
-    let standings = trial.action().map(|action| all.explain(action)).unwrap_or_default();
-    let enforced = |standing: &Standing| config.enforced.rules().binary_search_by(|rule| rule.name.cmp(&standing.rule));
-    let (rules, shadow_rules): (Vec<_>, Vec<_>) = standings.into_iter().partition(|each| enforced(each).is_ok());
-    let judged = judge(&config.enforced);
-    let shadow = (!shadow_rules.is_empty() || all.project().is_some() != config.enforced.project().is_some())
-        .then(|| judge(all));
+    let trial = Trial::read(example, &config, &OwnDisk).map_err(anyhow::Error::msg)?;
+    let explanation = Explanation::of(&trial, &config);
+    let Explanation { judged, rules, shadow, shadow_rules } = &explanation;
 
     if args.output.json {
         #[derive(serde::Serialize)]
-        struct Explanation<'a> {
+        struct Output<'a> {
             #[serde(flatten)]
             enforced: Value,
             mode: Mode,
@@ -85,21 +79,19 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             intent: Option<String>,
             shadow: Option<Value>,
         }
-        say_json(&Explanation {
-            enforced: as_json(&judged, &rules),
+        say_json(&Output {
+            enforced: as_json(judged, rules),
             mode: config.mode,
             action: trial.action().map(|action| serde_json::from_str(action.text())).transpose()?,
             digest: trial.action().map(|action| action.digest().to_string()),
             intent: trial.action().map(|action| action.intent().to_string()),
-            shadow: shadow.map(|shadow| as_json(&shadow, &shadow_rules)),
+            shadow: shadow.as_ref().map(|shadow| as_json(shadow, shadow_rules)),
         })?;
     } else {
-        let mut lines = describe("Decision", &judged, &rules);
-        let any_applies = shadow_rules.iter().any(|rule| rule.applies);
-        let differs = |shadow: &&Judged| any_applies || shadow.sentences() != judged.sentences();
-        if let Some(shadow) = shadow.as_ref().filter(differs) {
+        let mut lines = describe("Decision", judged, rules);
+        if let Some(shadow) = explanation.telling_shadow() {
             lines.push(String::new());
-            lines.extend(describe("With the shadow rules", shadow, &shadow_rules));
+            lines.extend(describe("With the shadow rules", shadow, shadow_rules));
         } else {
             lines.extend(table("Shadow rules that do not apply", shadow_rules.iter()));
         }
@@ -114,7 +106,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 impl Args {
     fn example(&self) -> anyhow::Result<Example> {
-        let header = |line: &String| line.split_once(':').map(|(name, value)| (name.into(), value.into()));
         let piece = |data: &String| match data.strip_prefix('@') {
             Some(path) => fs::read(path).with_context(|| format!("cannot read {path}")),
             None => Ok(data.clone().into_bytes()),
@@ -123,12 +114,7 @@ impl Args {
         Ok(Example {
             caller: self.caller.clone(),
             words: self.call.iter().flat_map(|word| word.split_whitespace()).map(Into::into).collect(),
-            headers: self
-                .header
-                .iter()
-                .map(header)
-                .collect::<Option<_>>()
-                .context("write a header as 'Name: value'")?,
+            headers: Example::headers(self.header.iter().map(String::as_str)).map_err(anyhow::Error::msg)?,
             data: (!pieces.is_empty()).then(|| Bytes::from(pieces.join(&b'&'))),
             args: self.args.clone(),
         })
@@ -148,13 +134,7 @@ fn as_json(judged: &Judged, rules: &[Standing]) -> Value {
 
 fn describe(heading: &str, judged: &Judged, rules: &[Standing]) -> Vec<String> {
     let mut lines = vec![format!("{heading}: {judged}")];
-    lines.extend(judged.sentences().iter().map(|sentence| format!("  {sentence}")));
-    lines.extend(subjects(judged).iter().map(|subject| format!("  Evidence must be about: {subject}")));
-    lines.extend(once(judged).map(|once| format!("  The same intent runs at most once within {once}.")));
-    if let Some(warrant) = &judged.report.authority {
-        lines.extend(warrant.autonomy.map(|level| format!("  Autonomy: {level}")));
-        lines.extend(warrant.grants.iter().map(|id| format!("  It rests on {id}")));
-    }
+    lines.extend(account(judged).iter().map(|sentence| format!("  {sentence}")));
     lines.extend(table("Rules that apply", rules.iter().filter(|standing| standing.applies)));
     lines.extend(table("Rules that do not", rules.iter().filter(|standing| !standing.applies)));
     lines
@@ -175,13 +155,4 @@ fn identify(action: &Action) -> Vec<String> {
         format!("Digest: {}{caveat}", action.digest()),
         format!("Intent: {}", action.intent()),
     ]
-}
-
-fn subjects(judged: &Judged) -> Vec<&String> {
-    judged.report.evidence.iter().flat_map(|weighed| &weighed.assessment.subjects).collect()
-}
-
-fn once(judged: &Judged) -> Option<String> {
-    let once = judged.ruling.as_ref()?.once.filter(|_| judged.ending != Ending::Block)?;
-    Some(humantime::format_duration(once).to_string())
 }

@@ -46,7 +46,6 @@ mod terminal;
 mod test;
 mod token;
 mod tools;
-mod trial;
 mod watch;
 
 use std::process::ExitCode;

@@ -14,12 +14,7 @@ use super::{
     say, say_json,
     sheet::{Sheet, next_step},
 };
-use crate::{
-    authority::{Order, Verb},
-    evidence::SigningKey,
-    explain::words::Seen,
-    gate::CaseView,
-};
+use crate::{authority::Verb, evidence::SigningKey, gate::CaseView};
 
 #[derive(clap::Args)]
 pub struct OrderArgs {
@@ -61,11 +56,10 @@ pub fn sign(
     key: &SigningKey,
 ) -> anyhow::Result<CaseView> {
     let shown = sheet.case();
-    if let Some(why) = Seen::of(shown).obstacle(verb, &gate.case(shown.id)?) {
-        bail!(Declined(format!("nothing was signed, since {why}")));
+    if verb == Verb::Approve && shown.action.is_none() {
+        bail!(Declined("nothing was signed, since the action cannot be shown".into()));
     }
-    let order = Order { verb, case: shown.id, digest: shown.digest, reason, signed_at: Timestamp::now() };
-    gate.post("/v1/orders", &order.sign(key))
+    gate.post("/v1/orders", &shown.draft(verb, reason, Timestamp::now()).sign(key))
 }
 
 /// What an order did, and what happens next.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::trial::{Judged, Trial};
+use crate::explain::trial::{Judged, Trial};
 use crate::{
     collect::inhibitor::Client,
     config::Config,

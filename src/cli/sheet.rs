@@ -5,13 +5,10 @@ use jiff::Timestamp;
 
 use super::{terminal::span, visible};
 use crate::{
-    action::{
-        Digest,
-        json::{Canonical, Json},
-    },
+    action::{Digest, json::Canonical},
     decision::{Progress, Weighed, Withheld},
     evidence::{Assessment, Standing, Voice},
-    explain::words::{MAX_DEPTH, label, prices, reading_order},
+    explain::words::{MAX_DEPTH, authority, label, outline, prices, reading_order},
     gate::CaseView,
     ledger::record::{CallState, CaseState, Prior, ReadBack},
 };
@@ -64,7 +61,7 @@ impl Sheet {
         }
         section("Inhibitor", report.inhibitor.iter().map(|each| each.sentence()).collect());
         section("Readback", self.case.readback.as_ref().map(readback_lines).unwrap_or_default());
-        section("Authority", self.authority_lines());
+        section("Authority", authority(&self.case));
         section("Approved by", report.approved_by.clone());
         let order = self.case.order.iter().map(|signed| {
             let why = signed.order.reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
@@ -76,16 +73,6 @@ impl Sheet {
             section("Why the outcome is unknown", vec![cause.clone()]);
         }
         lines.iter().map(|line| visible(line) + "\n").collect()
-    }
-
-    fn authority_lines(&self) -> Vec<String> {
-        let Some(warrant) = &self.case.report.authority else { return Vec::new() };
-        let shown = || warrant.shown.delegations.iter().chain(&warrant.shown.others);
-        let level = warrant.autonomy.map(|level| format!("autonomy: {level}"));
-        let grants = shown().map(|signed| format!("{signed}, until {:.0}", signed.grant.expires_at));
-        let ahead = warrant.grants.iter().filter(|id| shown().all(|signed| signed.id != **id));
-        let releases = warrant.released_by.iter().map(|owner| format!("released by `{owner}`"));
-        level.into_iter().chain(grants).chain(ahead.map(|id| format!("on file: {id}"))).chain(releases).collect()
     }
 
     fn action_lines(&self) -> Vec<String> {
@@ -133,18 +120,6 @@ pub fn next_step(case: &CaseView) -> String {
         (CaseState::Blocked, _) => "The call was not sent.".into(),
         (CaseState::Expired, _) => "The call was not sent. Sending it again opens a new case.".into(),
     }
-}
-
-/// Values keep their JSON spelling, so that `"5"` differs from `5` and no string can pass for a line of the outline.
-pub fn outline(lines: &mut Vec<String>, depth: usize, name: &str, value: Json<'_>) {
-    const DEEPEST: usize = 12;
-    let indent = "  ".repeat(depth);
-    if depth == DEEPEST || value.children().next().is_none() || (value.is_array() && value.text().len() <= 60) {
-        return lines.push(format!("{indent}{name} {}", value.text()));
-    }
-    lines.push(format!("{indent}{name}"));
-    value.members().for_each(|(name, value)| outline(lines, depth + 1, &label(&name), value));
-    value.items().for_each(|item| outline(lines, depth + 1, "-", item));
 }
 
 fn state_lines(prior: &Prior) -> Vec<String> {

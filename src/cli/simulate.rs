@@ -8,15 +8,12 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use serde_json::json;
 
-use super::{
-    ConfigArg, JsonArg, say, say_json,
-    trial::{Assumed, Ending, Trial},
-    visible, yes_or_no,
-};
+use super::{ConfigArg, JsonArg, say, say_json, visible, yes_or_no};
 use crate::{
     action::Secret,
     collect::CheckRuns,
     config::{Collector, Job, Mode, read_text},
+    explain::trial::{Assumed, Ending, Trial},
     protocol::deployment::{Deployment, Review},
 };
 

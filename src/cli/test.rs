@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    ConfigArg, JsonArg, say, say_json,
+    ConfigArg, JsonArg,
+    disk::OwnDisk,
+    say, say_json,
     scorecard::{Examiner, Mark, Scorecard},
-    trial::{Assumed, Ending, Example, Granted, Judged, Outcome, Receipt, Trial},
     visible, yes_or_no,
 };
 use crate::{
@@ -19,6 +20,7 @@ use crate::{
         yaml::{At, List, Optional, Span, section},
     },
     decision::Opinion,
+    explain::trial::{Assumed, Ending, Example, Granted, Judged, Outcome, Receipt, Trial},
     policy::{Amount, Policy},
 };
 
@@ -163,7 +165,7 @@ impl Test {
             given.map(|(_, outcome)| outcome.findings(collector))
         };
         let assumed = assumed.answered_by(&answers).having_spent(self.spent(config)?);
-        let trial = Trial::read(self.example(source), config).map_err(|why| self.call.problem(why))?;
+        let trial = Trial::read(self.example(source), config, &OwnDisk).map_err(|why| self.call.problem(why))?;
         let (trial, grants) = trial.granted(&self.grants, &config.trust)?;
         let assumed = assumed.knowing(grants);
         let every_rule = config.shadow.as_ref().unwrap_or(&config.enforced);

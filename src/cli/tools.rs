@@ -2,7 +2,7 @@
 
 use std::{process::ExitCode, time::Duration};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::bail;
 use jiff::Timestamp;
 use similar::TextDiff;
 
@@ -11,13 +11,12 @@ use super::{
     operator::{Declined, GateArg, Operator},
     order::review,
     say, say_json,
-    sheet::outline,
     terminal::{span, table},
     visible,
 };
 use crate::{
-    action::{Digest, json::Canonical},
     authority::Acceptance,
+    explain::words::definition_lines,
     gate::ToolView,
     ledger::record::{Definition, Pin},
 };
@@ -129,16 +128,6 @@ fn sheet(view: &ToolView) -> anyhow::Result<String> {
         lines.extend(diff(&old, &definition_lines(view, definition.digest)?));
     }
     Ok(lines.iter().map(|line| visible(line)).collect::<Vec<_>>().join("\n"))
-}
-
-fn definition_lines(view: &ToolView, digest: Digest) -> anyhow::Result<Vec<String>> {
-    let text = view.texts.get(&digest).context("the gate did not send a definition")?;
-    ensure!(Digest::of(text.as_bytes()) == digest, "do not trust this gate: it sent another text for {digest}");
-    let mut lines = Vec::new();
-    outline(&mut lines, 0, "definition:", Canonical::parse(text.as_bytes(), 600)?.view());
-    // A long description is compared line by line.
-    let parts = lines.iter().flat_map(|line| line.split_inclusive("\\n").enumerate());
-    Ok(parts.map(|(at, part)| if at == 0 { part.into() } else { format!("    … {part}") }).collect())
 }
 
 fn diff(old: &[String], new: &[String]) -> Vec<String> {

@@ -9,6 +9,7 @@ pub mod inhibitor;
 mod jwks;
 mod mcp;
 pub mod notify;
+pub mod oidc;
 mod request;
 
 use std::{collections::HashMap, sync::Arc};

@@ -26,7 +26,8 @@ impl Approvals {
         let callers = known.callers().into_iter().filter(|caller| selector.mismatch_of(caller).is_none());
         let (people, most) = (members().count(), callers.map(|caller| eligible(&caller)).max().unwrap_or_default());
         Err(match group {
-            Some(group) if people == 0 => {
+            _ if count > 0 && trust.approvers.has_team(group) => return Ok(()),
+            Some(group) if people == 0 && trust.approvers.team(group).is_none() => {
                 let groups: BTreeSet<_> = trust.approvers.iter().flat_map(|approver| &approver.groups).collect();
                 let advice = suggest(group, groups.into_iter().map(String::as_str));
                 format!("no approver has {} under `groups`: {advice}", excerpt(group))

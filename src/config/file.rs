@@ -9,7 +9,7 @@ use super::{
     Config, Mode, Passthrough, Problem, Source, callers, collectors, content, freshness, github, grants, include,
     inhibitor, limits,
     listeners::{Address, Listeners},
-    notify, providers, rules, tls, trust, upstreams,
+    notify, oidc, providers, rules, tls, trust, upstreams,
     yaml::{At, List, Optional, Span, section},
 };
 use crate::action::{Privacy, excerpt};
@@ -68,6 +68,8 @@ pub(super) struct File {
     /// Who may approve, reject and resolve calls.
     #[serde(deserialize_with = "section")]
     approvers: BTreeMap<At<String>, trust::Approver>,
+    /// The provider by which a team signs in to the console.
+    oidc: Optional<oidc::Section>,
     /// Who may sign mandates and tickets, and release prepared calls.
     #[serde(deserialize_with = "section")]
     owners: BTreeMap<At<String>, grants::Owner>,
@@ -91,6 +93,7 @@ impl File {
         let mut listeners = Listeners::new(&self.listen, &self.admin, &self.hosts.items(source))?;
         let upstreams = upstreams::check(&self.upstreams, &mut listeners, source)?;
         let mut trust = trust::check(&self.issuers, &self.approvers, source)?;
+        let oidc = self.oidc.as_ref().map(|oidc| oidc.check(&mut trust, source)).transpose()?;
         let github = self.github.as_ref().map(|github| github.check(source).map(std::sync::Arc::new)).transpose()?;
         let context = collectors::Context { upstreams: &upstreams, github: github.as_deref(), source };
         let collectors = collectors::check(&self.collectors, &mut trust, &context)?;
@@ -171,6 +174,7 @@ impl File {
             checks,
             notifiers,
             public_url: self.public_url.as_ref().map(notify::public_url).transpose()?,
+            oidc,
             enforced,
             shadow,
         })

@@ -24,6 +24,7 @@ mod inhibitor;
 mod limits;
 mod listeners;
 pub mod notify;
+mod oidc;
 mod passthrough;
 pub mod probe;
 mod probe_keys;
@@ -56,10 +57,11 @@ pub use github::GitHub;
 use http::Uri;
 pub use include::PACKS;
 pub use inhibitor::{Inhibitor, Scoring};
+pub use oidc::Oidc;
 pub use passthrough::Passthrough;
 pub use probe::Probe;
 pub use program::Program;
-pub use providers::{Keys, Provider};
+pub use providers::{Keys, Provider, is_exposed};
 use serde::{Deserialize, Serialize};
 pub use source::{Source, read_text};
 pub use tls::{client_tls, provider};
@@ -106,6 +108,7 @@ pub struct Config {
     pub notifiers: notify::Notifiers,
     /// Where people reach `admin`, without a final slash.
     pub public_url: Option<String>,
+    pub oidc: Option<Oidc>,
     /// Without the rules in shadow mode.
     pub enforced: Policy,
     /// Every rule, if the file or any rule is in shadow mode.

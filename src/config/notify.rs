@@ -58,6 +58,7 @@ pub enum Event {
     UnknownOutcome,
     ReadbackMismatch,
     UnclaimedRelease,
+    ToolChanged,
     Recommendation,
     Emergency,
     Test,
@@ -65,8 +66,8 @@ pub enum Event {
 
 impl Event {
     /// Those that go to every notifier whose filter takes them. The others are addressed to one by name.
-    pub const BROADCAST: [Self; 4] =
-        [Self::Escalated, Self::UnknownOutcome, Self::ReadbackMismatch, Self::UnclaimedRelease];
+    pub const BROADCAST: [Self; 5] =
+        [Self::Escalated, Self::UnknownOutcome, Self::ReadbackMismatch, Self::UnclaimedRelease, Self::ToolChanged];
 }
 
 impl fmt::Display for Event {
@@ -95,7 +96,7 @@ pub(super) struct Section {
     secret_env: Optional<String>,
     #[serde(default)]
     tls: Optional<UpstreamTls>,
-    /// Only these of `escalated`, `unknown_outcome`, `readback_mismatch` and `unclaimed_release`.
+    /// Only these of `escalated`, `unknown_outcome`, `readback_mismatch`, `unclaimed_release` and `tool_changed`.
     #[serde(default)]
     events: Optional<List>,
     /// Only calls to these upstreams.

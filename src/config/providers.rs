@@ -38,6 +38,13 @@ pub struct CertificateMatch {
     subject: Vec<String>,
 }
 
+/// Whether what goes to this URL leaves the machine without TLS.
+pub fn is_exposed(url: &http::Uri) -> bool {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    url.scheme_str() != Some("https") && !local
+}
+
 impl JwtMatch {
     pub fn fits(&self, claims: &serde_json::Value) -> bool {
         let has = |(name, wanted): (&String, &String)| match claims.get(name) {
@@ -121,9 +128,7 @@ impl ProviderKeys {
         let keys = match (&*self.jwks_url, &*self.jwks_file) {
             (Some(url), None) => {
                 let server = unnamed(url, &self.tls, source)?;
-                let host = server.url.host().unwrap_or_default().trim_matches(['[', ']']);
-                let local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-                if server.url.scheme_str() == Some("http") && !local {
+                if is_exposed(&server.url) {
                     return url.refuse("anyone on the way could swap these keys: write `https://`");
                 }
                 let token = self.token_file.as_ref().map(|file| TokenFile::check(file, source)).transpose()?;

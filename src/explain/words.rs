@@ -2,45 +2,16 @@
 
 use std::{borrow::Cow, fmt::Display};
 
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, ensure};
 
 use crate::{
     action::{
         Digest,
-        json::{Json, push_string},
+        json::{Canonical, Json, push_string},
     },
-    authority::Verb,
     evidence::Assessment,
-    gate::CaseView,
+    gate::{CaseView, ToolView},
 };
-
-/// What a person had before them. The gate takes an order to answer the dissent or the attempt of the moment that it
-/// arrives, which may be newer.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Seen {
-    has_action: bool,
-    dissent: Vec<Digest>,
-    since: Timestamp,
-}
-
-impl Seen {
-    pub fn of(case: &CaseView) -> Self {
-        Self { has_action: case.action.is_some(), dissent: case.report.dissent(), since: case.since }
-    }
-
-    /// Why they must look again before they give this order.
-    pub fn obstacle(&self, verb: Verb, now: &CaseView) -> Option<&'static str> {
-        match verb {
-            Verb::Approve if !self.has_action => Some("the action cannot be shown"),
-            Verb::Approve if now.report.dissent().iter().any(|id| !self.dissent.contains(id)) => {
-                Some("a failing receipt has just come, or a budget has just run out")
-            }
-            Verb::ResolveRan | Verb::ResolveNotRun if now.since != self.since => Some("the case has just moved on"),
-            _ => None,
-        }
-    }
-}
 
 /// A span in its largest whole unit: `40s`, `3h`.
 pub fn span(span: jiff::SignedDuration) -> String {
@@ -91,4 +62,38 @@ pub fn reading_order(action: Json<'_>) -> Vec<(Cow<'_, str>, Json<'_>)> {
     let rank = |name: &str| FIRST.iter().position(|first| *first == name).unwrap_or(FIRST.len());
     members.sort_by_key(|(name, _)| (name == "headers", rank(name)));
     members
+}
+
+/// Values keep their JSON spelling, so that `"5"` differs from `5` and no string can pass for a line of the outline.
+pub fn outline(lines: &mut Vec<String>, depth: usize, name: &str, value: Json<'_>) {
+    const DEEPEST: usize = 12;
+    let indent = "  ".repeat(depth);
+    if depth == DEEPEST || value.children().next().is_none() || (value.is_array() && value.text().len() <= 60) {
+        return lines.push(format!("{indent}{name} {}", value.text()));
+    }
+    lines.push(format!("{indent}{name}"));
+    value.members().for_each(|(name, value)| outline(lines, depth + 1, &label(&name), value));
+    value.items().for_each(|item| outline(lines, depth + 1, "-", item));
+}
+
+/// The grants that a call rests on.
+pub fn authority(case: &CaseView) -> Vec<String> {
+    let Some(warrant) = &case.report.authority else { return Vec::new() };
+    let shown = || warrant.shown.delegations.iter().chain(&warrant.shown.others);
+    let level = warrant.autonomy.map(|level| format!("autonomy: {level}"));
+    let grants = shown().map(|signed| format!("{signed}, until {:.0}", signed.grant.expires_at));
+    let ahead = warrant.grants.iter().filter(|id| shown().all(|signed| signed.id != **id));
+    let releases = warrant.released_by.iter().map(|owner| format!("released by `{owner}`"));
+    level.into_iter().chain(grants).chain(ahead.map(|id| format!("on file: {id}"))).chain(releases).collect()
+}
+
+/// One of a tool's definitions, from the text behind its digest.
+pub fn definition_lines(view: &ToolView, digest: Digest) -> anyhow::Result<Vec<String>> {
+    let text = view.texts.get(&digest).context("the gate did not send a definition")?;
+    ensure!(Digest::of(text.as_bytes()) == digest, "do not trust this gate: it sent another text for {digest}");
+    let mut lines = Vec::new();
+    outline(&mut lines, 0, "definition:", Canonical::parse(text.as_bytes(), MAX_DEPTH)?.view());
+    // A long description is compared line by line.
+    let parts = lines.iter().flat_map(|line| line.split_inclusive("\\n").enumerate());
+    Ok(parts.map(|(at, part)| if at == 0 { part.into() } else { format!("    … {part}") }).collect())
 }

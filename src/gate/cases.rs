@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Gate;
 use crate::{
     action::{Caller, Digest, Id},
-    authority::{Approvers, SignedOrder, Verb},
+    authority::{Approvers, Order, SignedOrder, Verb},
     decision::{Report, decide},
     evidence::Envelope,
     ledger::{
@@ -36,6 +36,9 @@ pub struct CaseView {
     #[serde(flatten)]
     #[schemars(with = "serde_json::Value")]
     pub report: Report,
+    /// What an approval must name under `despite`. Lists leave it out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dissent: Vec<Digest>,
     /// The rejection or resolution that ended it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub order: Option<SignedOrder>,
@@ -56,6 +59,18 @@ pub struct CaseView {
     /// The frozen action, as the very text whose hash is the digest. Lists leave it out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub action: Option<String>,
+}
+
+impl CaseView {
+    /// An order on the case as it is shown here. The gate refuses it if there is more to see by the time it comes.
+    pub fn draft(&self, verb: Verb, reason: Option<String>, now: Timestamp) -> Order {
+        let order = Order { reason, ..Order::new(verb, self.id, self.digest, now) };
+        match verb {
+            Verb::Approve => Order { despite: self.report.dissent(), ..order },
+            Verb::Reject => order,
+            Verb::ResolveRan | Verb::ResolveNotRun => Order { since: Some(self.since), ..order },
+        }
+    }
 }
 
 /// Why an order or a revocation was not carried out.
@@ -89,7 +104,14 @@ impl Gate {
         let (call, action) = (self.ledger.call_of(id)?.map(|call| call.state), self.ledger.action_of(&case)?);
         let unseal = |prior| self.ledger.unseal_state(id, prior);
         let (prior, drift) = (case.prior.iter().map(unseal).collect(), case.drift.as_ref().map(unseal));
-        Ok(Some(CaseView { call, action, prior, drift, ..self.with_readback(&case, report)? }))
+        Ok(Some(CaseView {
+            call,
+            action,
+            prior,
+            drift,
+            dissent: report.dissent(),
+            ..self.with_readback(&case, report)?
+        }))
     }
 
     /// Whether there is such a case, and it is this caller's.
@@ -224,7 +246,6 @@ impl Gate {
             Verb::Approve if state == CaseState::Collecting => {
                 "the case is still collecting evidence, which must come before an approval".into()
             }
-            // Otherwise, a copy of an old approval would answer dissent that its signer never saw.
             Verb::Approve
                 if case
                     .approvals
@@ -233,9 +254,13 @@ impl Gate {
             {
                 "this approval has been counted already".into()
             }
+            Verb::Approve if !order.answers(&report.dissent()) => {
+                "the case has a failing receipt, an overrun budget or an objection that its signer did not see: look again"
+                    .into()
+            }
             Verb::Approve | Verb::Reject => return Ok(()),
             _ if state != CaseState::Unknown => format!("the case is {state}; only an unknown outcome can be resolved"),
-            _ if case.order.as_ref().is_some_and(|last| last.order.signed_at >= order.signed_at) => {
+            _ if !order.resolves(case.since) || case.order.as_ref().is_some_and(|last| last.order.signed_at >= order.signed_at) => {
                 "this order was signed for an earlier attempt".into()
             }
             _ if self.ledger.call_of(case.id)?.is_some_and(|call| !call.is_unknown()) => {
@@ -258,6 +283,7 @@ fn view(case: &Case, report: Report) -> CaseView {
         opened_at: case.opened_at,
         since: case.since,
         report,
+        dissent: Vec::new(),
         order: case.order.clone(),
         call: None,
         prior: Vec::new(),

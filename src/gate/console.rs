@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::{Declined, Gate};
 use crate::{
-    action::{Digest, Id},
+    action::{Digest, Id, Secret},
     authority::{Approver, Assertion, Enrolment, Passkey, PasskeyError},
     evidence::Envelope,
     ledger::{
@@ -33,6 +33,11 @@ impl Gate {
 
     pub fn admin_url(&self) -> &str {
         self.admin_url.get().map_or("", String::as_str)
+    }
+
+    /// The same at every replica, and after a restart.
+    pub fn secret_for(&self, purpose: &str) -> Secret {
+        self.ledger.identity().secret().for_purpose(purpose)
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {
@@ -70,6 +75,11 @@ impl Gate {
 
     pub async fn enrol(&self, envelope: Envelope) -> Result<PasskeyView, Declined> {
         let passkey = Passkey::verify(&envelope, &self.loaded().config.trust.approvers).map_err(unsigned)?;
+        // An assertion names its passkey by the credential's id alone.
+        let has_id = |it: &Enrolment| it.credential.id == passkey.enrolment.credential.id;
+        if let Some(other) = self.passkeys().iter().find(|it| it.enrolment.as_ref().is_some_and(has_id)) {
+            return Err(Declined::Inapplicable(format!("this passkey is `{}`'s already", other.approver)));
+        }
         let (id, approver) = (passkey.id(), passkey.approver.name);
         let new = Enrolled { id, approver, enrolment: envelope, counter: 0, removed: false, carried: false };
         let position = self.ledger.change_passkey(id, |known| match known {

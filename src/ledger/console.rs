@@ -82,7 +82,7 @@ impl Console {
             Record::Passkey(passkey) => drop(self.passkeys.insert(passkey.id, (passkey.clone(), segment))),
             Record::Call(change) | Record::Case(change) if change.case.is_some() => {}
             Record::Readback(_) | Record::Receipts(_) | Record::Revocation(_) => {}
-            Record::Pause(_) | Record::Resume(_) => {}
+            Record::Pause(_) | Record::Resume(_) | Record::Pin(_) => {}
             _ => return,
         }
         self.changes.send_replace(());

@@ -156,6 +156,7 @@ impl State {
             Record::Readback(readback) if readback.result == Verification::Mismatch => {
                 outboxes.broadcast(mismatch(readback));
             }
+            Record::Pin(pin) if !pin.carried => outboxes.follow_tool(pin),
             _ => {}
         }
     }
@@ -195,6 +196,19 @@ impl Outboxes {
             summary: call.summary.clone(),
             rules: call.rules.clone(),
             detail: cause.clone(),
+        });
+    }
+
+    fn follow_tool(&mut self, pin: &super::record::Pin) {
+        pin.accepted.iter().for_each(|signed| self.withdraw(signed.acceptance.change, Event::ToolChanged));
+        let (Some(about), Some(latest)) = (pin.change, pin.changed.last()) else { return };
+        self.broadcast(Notice {
+            name: NoticeName { event: Event::ToolChanged, about, at: latest.first_seen },
+            case: None,
+            upstream: pin.upstream.clone(),
+            summary: pin.tool.clone(),
+            rules: Vec::new(),
+            detail: "Calls to it wait until an approver has answered the change.".into(),
         });
     }
 

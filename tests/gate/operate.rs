@@ -106,7 +106,7 @@ fn a_fail_that_comes_while_the_approver_reads_is_not_approved_unseen() {
     let question = asking(&gate, &format!("approve {case} --key keys/oncall.key"));
     gate.attest("scanner", fail("app"));
     assert_eq!(answer(question, "y\r"), Some(1));
-    assert!(gate.folder.read("screen").contains("a failing receipt has just come"));
+    assert!(gate.folder.read("screen").contains("its signer did not see"));
     assert_eq!(gate.case(&case)["state"], "escalated");
 }
 

@@ -1,5 +1,6 @@
 """The console in headless Chromium."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,6 +8,8 @@ import requests
 from playwright.sync_api import expect
 
 from harness.browser import browse, enrol, sign_in
+from harness.gate import holdpoint
+from peers.identity import SECRET, log_in, serve_provider
 
 MARKUP = '<img src=x onerror="document.title=1"><script>alert(1)</script>'
 
@@ -64,3 +67,52 @@ def test_the_agent_reads_the_reason_for_a_rejection(page, start_gate, payments):
     page.get_by_role("button", name="Reject").click()
     expect(page.get_by_text("Rejected by oncall")).to_be_visible()
     assert "Offer a voucher" in refund(gate).json()["message"]
+
+
+def test_two_members_of_a_team_approve_through_a_real_provider(
+    page, start_gate, payments, stack, tmp_path
+):
+    issuer, register = stack.enter_context(serve_provider())
+    (tmp_path / "oidc.secret").write_text(SECRET)
+    oidc = f"""\
+oidc:
+  issuer: {issuer}
+  client_id: console
+  client_secret_file: oidc.secret
+  scopes: [email, groups]
+  name_claim: email
+  approvers: finance
+"""
+    gate = start_gate(oidc + settings(payments, "{ group: finance, count: 2 }"))
+    console = holdpoint("console", "--print", "--config", gate.config).split("sign-in")[0]
+    register(f"{console}oidc/callback")
+    case = f"{console}cases/{refund(gate).json()['case']}"
+
+    def arrive(login):
+        page.context.clear_cookies()
+        page.goto(case)
+        page.get_by_role("link", name="Sign in with your team").click()
+        log_in(page, login)
+
+    arrive("eve.sales")
+    expect(page.get_by_text("is in no group under")).to_be_visible()
+    for name in ["ann", "bob"]:
+        assert refund(gate).status_code == 428
+        arrive(f"{name}.finance")
+        page.get_by_label("Reason").fill("Très bien. " * 90)
+        page.get_by_role("button", name="Approve").click()
+        log_in(page, f"{name}.finance")
+        expect(page.get_by_text(f"Approved by {name}@example.com: Très bien.")).to_be_visible()
+        assert page.url == case
+    assert refund(gate).json()["id"] == "re_1"
+
+
+def test_the_why_box_explains_a_pasted_call(page, start_gate, payments):
+    sign_in(page, start_gate(settings(payments)))
+    page.get_by_role("link", name="Why").click()
+    page.get_by_label("Call", exact=True).fill("POST /payments/v1/refunds")
+    page.get_by_label("Arguments").fill(json.dumps({"note": MARKUP}, indent=2))
+    page.get_by_role("button", name="Explain").click()
+    expect(page.get_by_text("Hold for a person")).to_be_visible()
+    expect(page.locator("#answer").get_by_text(MARKUP, exact=True)).to_be_visible()
+    assert payments.refunds == []

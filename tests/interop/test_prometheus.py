@@ -22,7 +22,7 @@ VARIABLES = {
 }
 SETTINGS = """
 wait: 0s
-upstreams: { api: { url: "URL" } }
+upstreams: { api: { url: "URL" }, ops: { url: "URL/mcp", protocol: mcp } }
 issuers: { ci: { key: ci.pub, domain: build } }
 notify: { chat: { type: slack, url_file: chat.url } }
 rules:

@@ -74,7 +74,7 @@ fn scalar(value: Json<'_>) -> Markup {
     }
 }
 
-fn diff(old: &str, new: &str) -> Markup {
+pub(super) fn diff(old: &str, new: &str) -> Markup {
     // Past its time the diff is coarser, but still whole.
     let diff = TextDiff::configure().timeout(Duration::from_millis(20)).diff_lines(old, new);
     html! {
@@ -91,7 +91,7 @@ fn diff(old: &str, new: &str) -> Markup {
     }
 }
 
-fn block(lines: &str) -> Markup {
+pub(super) fn block(lines: &str) -> Markup {
     let is_patch = ["*** Begin Patch", "diff --git ", "--- ", "@@ "].into_iter().any(|start| lines.starts_with(start));
     let class = |line: &str| match line.bytes().next().filter(|_| is_patch) {
         Some(b'+') => "added",

@@ -11,16 +11,16 @@ use serde_json::json;
 use super::{
     Page, Shared, Visitor, action, aside, evidence,
     orders::Means,
-    parts::{ago, clock, prose, state, text, version},
-    timeline,
+    parts::{ago, badge, clock, prose, state, text, version},
+    timeline, tools,
 };
 use crate::{
     action::excerpt,
     authority::Verb,
-    decision::Withheld,
-    explain::words::Seen,
+    decision::{Inhibition, Verdict, Withheld},
+    explain::words::authority,
     gate::{CaseView, Declined},
-    ledger::record::{CallState, CaseState, Prior},
+    ledger::record::{CallState, CaseState, Prior, Verification},
 };
 
 #[derive(Deserialize)]
@@ -42,13 +42,17 @@ pub(super) async fn page(
         let case = console.gate.case(id.parse().map_err(|_| missing())?)?.ok_or_else(missing)?;
         let (on_file, call) = console.gate.case_on_file(case.id)?;
         let withheld = case.action.as_ref().map(String::len).filter(|size| *size > LARGE && !extent.whole);
-        let live = version([json!([case.state, case.call, case.readback, case.report, on_file.approvals])]);
+        let tool = tools::of_case(&console, &on_file)?;
+        let live = version([json!([case.state, case.call, case.readback, case.report, on_file.approvals, tool.0])]);
         let body = html! {
             header.heading #head data-live=(live) data-follow {
                 div.title { h1 { (text(&case.summary)) } (state(case.state)) }
                 p.quiet {
                     (text(case.caller.name())) " → " (text(&case.upstream)) " · opened " (ago(case.opened_at))
                     " · case " code { (case.id) }
+                }
+                @if case.readback.as_ref().is_some_and(|it| it.result == Verification::Mismatch) {
+                    p.banner.bad { "The call was sent, but did not have its expected effect. The timeline has the readback." }
                 }
             }
             div.case {
@@ -66,6 +70,8 @@ pub(super) async fn page(
                         p.digest { (case.digest) }
                     }
                     div.stack #grounds data-live=(live) {
+                        (tool)
+                        @for inhibition in &case.report.inhibitor { (opinion(inhibition)) }
                         @for weighed in &case.report.evidence { (evidence::picture(weighed)) }
                         @for prior in &case.prior { (prior_state("State when it was held", prior)) }
                         @if let Some(drift) = &case.drift { (prior_state("Changed state, which ended the case", drift)) }
@@ -91,6 +97,11 @@ fn grounds(case: &CaseView) -> Markup {
         @if let Some(CallState::Unknown { cause }) = &case.call {
             p { "The call was sent, but its outcome is unknown: " (text(cause)) }
         }
+        @let grants = authority(case);
+        @if !grants.is_empty() {
+            h3 { "Authority" }
+            ul.plain { @for grant in &grants { li.sentence { (prose(grant)) } } }
+        }
         @if !report.missing.is_empty() {
             h3 { @if case.state == CaseState::Blocked { "Blocked by" } @else { "Still missing" } }
             ul.plain { @for missing in &report.missing { li.sentence { (prose(missing)) } } }
@@ -99,15 +110,15 @@ fn grounds(case: &CaseView) -> Markup {
 }
 
 fn decision(case: &CaseView, means: Means, shown: bool) -> Markup {
-    let seen = Seen::of(case);
     let button = |class, label, verb: Verb| {
-        let wish = json!({ "order": { "verb": verb, "case": case.id, "digest": case.digest, "seen": seen } });
-        means.button(class, label, &wish)
+        // The time is set when the button is pressed.
+        means.button(class, label, &json!({ "order": case.draft(verb, None, case.since) }))
     };
     let reason = |label: &str| html! { label for="reason" { (label) } textarea #reason rows="2" maxlength="1000" {} };
     let waits = matches!(case.state, CaseState::Collecting | CaseState::Escalated | CaseState::Released);
     let recommended = case.report.withheld() == Some(Withheld::Recommended);
-    let approvable = case.state == CaseState::Escalated && !recommended && shown && case.action.is_some();
+    let prepared = case.report.withheld() == Some(Withheld::Prepared);
+    let approvable = case.state == CaseState::Escalated && !recommended && !prepared && shown && case.action.is_some();
     let command = |verb: &str| format!("holdpoint {verb} {:.8} --key FILE", case.id);
     html! {
         @if case.state == CaseState::Unknown {
@@ -122,6 +133,7 @@ fn decision(case: &CaseView, means: Means, shown: bool) -> Markup {
                 @match case.state {
                     CaseState::Released => { p.banner.good { "Cleared. It is sent once, as soon as its caller asks again." } }
                     _ if recommended => { p { "It is only a recommendation, and is never sent." } }
+                    _ if prepared => { p { "It is prepared, and only an owner’s key releases it: " code { (command("approve")) } } }
                     CaseState::Collecting => { p { "Evidence must come before an approval." } }
                     _ => { @if !approvable { p { "Only an action that is shown can be approved." } } }
                 }
@@ -132,6 +144,32 @@ fn decision(case: &CaseView, means: Means, shown: bool) -> Markup {
                 }
                 (means.hint(&command(if approvable { "approve" } else { "reject" })))
             }
+        }
+    }
+}
+
+/// The model's words are set apart, since the agent's own text can steer them.
+fn opinion(Inhibition { rule, verdict, opinion, risk, confidence, .. }: &Inhibition) -> Markup {
+    html! {
+        section.card {
+            div.title {
+                h2 { "The inhibitor on rule " code { (text(rule)) } }
+                @match verdict {
+                    Verdict::Proceed => { (badge("plain", "No objection")) }
+                    Verdict::Block => { (badge("bad", "Blocks")) }
+                    _ => { (badge("warn", "Asks for a person")) }
+                }
+            }
+            @match opinion.as_ref().map(|it| (it, it.score().zip(*risk))) {
+                None => { p { "The model has not been asked." } }
+                Some((it, None)) => { p { code { (text(&it.model)) } " gave no score: " (text(&it.reason)) } }
+                Some((it, Some((score, risk)))) => {
+                    p { code { (text(&it.model)) } " scored " strong { (format!("{score:.2}")) } (format!(", for a risk of {risk:.2}.")) }
+                    blockquote { (text(&it.reason)) }
+                    p.quiet.small { "A model wrote this after reading the agent’s text, which can steer it. It is not evidence." }
+                }
+            }
+            @if let Some(confidence) = confidence { p { "The agent’s own confidence is " (confidence.0) "." } }
         }
     }
 }

@@ -17,6 +17,7 @@ use serde::Deserialize;
 use super::{
     Console, Page, Shared, Visitor, aside,
     parts::{ago, empty, heading, prose, state, text, version},
+    tools,
 };
 use crate::{
     explain::{tally::arguments, words::count},
@@ -43,15 +44,23 @@ pub(super) async fn page(
         let shown = open.chunks(PER_PAGE).nth(page).unwrap_or_default();
         let closed = console.gate.closed_cases(if page == 0 { 10 } else { 0 })?;
         let needy = open.iter().filter(|case| urgency(case.state) == 0).count();
+        let changed = console.gate.tools(true);
+        let rows_of_tools = changed.iter().take(PER_PAGE).map(|pin| format!("{:?}", pin.change));
         let rows = shown.iter().chain(&closed).map(|it| format!("{} {} {:?}", it.id, it.state, it.report.missing));
-        let lead = format!("{}, {needy} waiting for a person.", count(open.len(), "open case"));
+        let mut lead = format!("{}, {needy} waiting for a person.", count(open.len(), "open case"));
+        if !changed.is_empty() {
+            lead += &format!(" {}.", count(changed.len(), "changed tool"));
+        }
         let body = html! {
-            div #inbox data-live=(version(rows.chain([lead.clone()]))) data-follow {
+            div #inbox data-live=(version(rows.chain(rows_of_tools).chain([lead.clone()]))) data-follow {
                 (heading("Inbox", &lead))
-                @if shown.is_empty() {
+                @if shown.is_empty() && changed.is_empty() {
                     (empty("Nothing is waiting", "A call appears here as soon as a rule holds it."))
                 } @else {
-                    ul.rows { @for case in shown { (row(&console, case)) } }
+                    ul.rows {
+                        @for pin in changed.iter().take(if page == 0 { PER_PAGE } else { 0 }) { (tools::row(pin)) }
+                        @for case in shown { (row(&console, case)) }
+                    }
                 }
                 @if last > 0 {
                     nav.pager aria-label="Pages" {
@@ -66,6 +75,7 @@ pub(super) async fn page(
                 }
             }
         };
+        let needy = needy + changed.len();
         let title = if needy == 0 { "Inbox".into() } else { format!("({needy}) Inbox") };
         Ok(console.frame(&visitor, "Inbox", &title, body))
     })

@@ -8,13 +8,18 @@ mod evidence;
 mod guard;
 mod history;
 mod inbox;
+mod member;
+mod oidc;
 mod orders;
 mod parts;
 mod passkeys;
 mod pauses;
 mod session;
 mod shadow;
+mod tickets;
 mod timeline;
+mod tools;
+mod why;
 
 use std::sync::Arc;
 
@@ -25,8 +30,9 @@ use axum::{
 };
 use http::{StatusCode, header};
 use parts::Failure;
+use session::Visitor;
 pub use session::{Link, LinkRequest, link};
-use session::{Tickets, Visitor};
+use tickets::Tickets;
 
 use crate::gate::Gate;
 
@@ -35,16 +41,24 @@ pub struct Console {
     /// Each with the page that it leads to.
     links: Tickets<String>,
     sessions: Tickets<Visitor>,
-    challenges: Tickets<orders::Pending>,
+    /// Statements that wait for a passkey.
+    challenges: Tickets<String>,
+    /// Statements that wait for a fresh sign-in.
+    confirmations: Tickets<String>,
+    flows: Tickets<oidc::Flow>,
+    discovery: oidc::Discovery,
 }
 
 impl Console {
     pub fn new(gate: Arc<Gate>) -> Arc<Self> {
         Arc::new(Self {
+            links: Tickets::new(&gate, "holdpoint console links v1", 2),
+            sessions: Tickets::new(&gate, "holdpoint console sessions v1", 8 * 60),
+            challenges: Tickets::new(&gate, "holdpoint console challenges v1", 2),
+            confirmations: Tickets::new(&gate, "holdpoint console confirmations v1", 10),
+            flows: Tickets::new(&gate, "holdpoint console flows v1", 10),
+            discovery: oidc::Discovery::default(),
             gate,
-            links: Tickets::lasting_minutes(2),
-            sessions: Tickets::lasting_minutes(8 * 60),
-            challenges: Tickets::lasting_minutes(2),
         })
     }
 
@@ -61,16 +75,21 @@ impl Console {
             .route("/console/", get(inbox::page))
             .route("/console/events", get(inbox::events))
             .route("/console/cases/{id}", get(case::page))
+            .route("/console/tool", get(tools::page))
             .route("/console/history", get(history::page))
             .route("/console/shadow", get(shadow::page))
+            .route("/console/why", get(why::page).post(why::page))
             .route("/console/pauses", get(pauses::page).post(pauses::pause))
             .route("/console/passkeys", get(passkeys::page))
             .route("/console/orders", post(orders::begin))
             .route("/console/orders/assertion", post(orders::finish))
+            .route("/console/orders/sign-in", post(oidc::confirm))
             .route("/console/sign-out", post(session::sign_out))
             .route_layer(middleware::from_fn_with_state(self.clone(), session::require))
             // Only what follows is open to someone who has not signed in.
             .route("/console/sign-in", get(session::sign_in))
+            .route("/console/oidc", get(oidc::start))
+            .route("/console/oidc/callback", get(oidc::callback))
             .route("/console/console.css", asset("text/css; charset=utf-8", STYLE))
             .route("/console/console.js", asset("text/javascript; charset=utf-8", include_str!("assets/console.js")))
             .route("/console/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))

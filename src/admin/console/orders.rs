@@ -1,21 +1,21 @@
 //! Orders and resumptions, signed by a passkey or by a fresh sign-in. Either signs the hash of one statement, once.
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{State, rejection::JsonRejection},
     response::{IntoResponse, Response},
 };
 use http::StatusCode;
+use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Console, Shared, Visitor, session::random};
+use super::{Console, Shared, Visitor, tickets::random};
 use crate::{
     action::{Digest, Id},
     admin::json_body,
-    authority::{Assertion, Order, Resumption, SignedOrder, Verb, challenge},
-    explain::words::Seen,
+    authority::{Assertion, Order, Resumption, SignedOrder, challenge},
     gate::Declined,
     proxy::ApiError,
 };
@@ -24,8 +24,11 @@ use crate::{
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 enum Wish {
-    Order { verb: Verb, case: Id, digest: Digest, seen: Seen },
-    Resume { pause: Id },
+    /// Its reason and its time are still to be filled in.
+    Order(Order),
+    Resume {
+        pause: Id,
+    },
 }
 
 #[derive(Deserialize)]
@@ -43,31 +46,31 @@ pub(super) struct Answering {
     assertion: Assertion,
 }
 
-/// Something that waits for its signature.
-#[derive(Clone)]
-pub(super) struct Pending {
-    pub statement: String,
+/// What a person signs. Its deed is read from the very text, so that no forged ticket can pair it with another.
+pub(super) struct Statement {
+    pub text: String,
     deed: Deed,
 }
 
-#[derive(Clone)]
 enum Deed {
-    Order(Order, Seen),
-    Resume(Id),
+    Order(Order),
+    Resume(Resumption),
 }
 
 /// How a visitor can sign.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Means {
     Passkey,
+    Provider,
     None,
 }
 
 impl Console {
     pub(super) fn means(&self, visitor: &Visitor) -> Means {
         match visitor {
-            Visitor::Local if self.credentials().is_empty() => Means::None,
-            Visitor::Local => Means::Passkey,
+            Visitor::Member(member) if member.may_approve(&self.gate.loaded().config) => Means::Provider,
+            _ if self.credentials().is_empty() => Means::None,
+            _ => Means::Passkey,
         }
     }
 
@@ -89,6 +92,7 @@ impl Means {
         html! {
             p.quiet.small { @match self {
                 Self::Passkey => { "You confirm with your passkey." }
+                Self::Provider => { "You confirm by signing in again." }
                 Self::None => {
                     "Signing in only lets you look. " a href="/console/passkeys" { "Enrol a passkey" }
                     ", or run " code { (command) }
@@ -100,30 +104,33 @@ impl Means {
 
 pub(super) async fn begin(
     State(console): Shared,
+    Extension(visitor): Extension<Visitor>,
     body: Result<Json<Asking>, JsonRejection>,
 ) -> Result<Response, ApiError> {
     let (Asking { wish, reason }, signed_at) = (json_body(body)?, console.gate.now());
-    let (kind, payload, deed) = match wish {
-        Wish::Order { verb, case, digest, seen } => {
+    let (kind, payload, page) = match wish {
+        Wish::Order(order) => {
             let reason = Some(reason.trim().to_owned()).filter(|it| !it.is_empty());
-            let order = Order { verb, case, digest, reason, signed_at };
+            let order = Order { reason, signed_at, ..order };
             order.check(signed_at).map_err(|why| Declined::Inapplicable(why.to_string()))?;
-            check_unchanged(&console, &order, &seen)?;
-            (Order::PAYLOAD_TYPE, json!(order), Deed::Order(order, seen))
+            (Order::PAYLOAD_TYPE, json!(order), format!("/console/cases/{}", order.case))
         }
         Wish::Resume { pause } => {
-            let payload = json!(Resumption { pause, signed_at });
-            (Resumption::PAYLOAD_TYPE, payload, Deed::Resume(pause))
+            (Resumption::PAYLOAD_TYPE, json!(Resumption { pause, signed_at }), "/console/pauses".into())
         }
     };
     let statement = json!({ "payloadType": kind, "payload": payload, "nonce": random() }).to_string();
-    let pending = Pending { statement, deed };
+    if console.means(&visitor) == Means::Provider {
+        let (cookie, redirect) = console.send_to_provider(&page, Some(&statement)).await?;
+        let ticket = console.confirmations.issue(&statement);
+        return Ok((cookie, Json(json!({ "ticket": ticket, "redirect": redirect }))).into_response());
+    }
     let allowed: Vec<_> = console.credentials().iter().map(|id| json!({ "type": "public-key", "id": id })).collect();
     let options = json!({
-        "challenge": challenge(&pending.statement), "rpId": console.site().rp_id, "allowCredentials": allowed,
+        "challenge": challenge(&statement), "rpId": console.site().rp_id, "allowCredentials": allowed,
         "userVerification": "required", "timeout": 110_000,
     });
-    Ok(Json(json!({ "ticket": console.challenges.issue(pending), "options": options })).into_response())
+    Ok(Json(json!({ "ticket": console.challenges.issue(&statement), "options": options })).into_response())
 }
 
 pub(super) async fn finish(
@@ -131,16 +138,49 @@ pub(super) async fn finish(
     body: Result<Json<Answering>, JsonRejection>,
 ) -> Result<StatusCode, ApiError> {
     let Answering { ticket, assertion } = json_body(body)?;
-    let spent = || Declined::Unsigned("its challenge has been used, or is over two minutes old".into());
-    let pending = console.challenges.take(&ticket).ok_or_else(spent)?;
-    let (approver, enrolment) = console.gate.asserted(&assertion, &pending.statement, &console.site().origin)?;
+    let statement = Statement::read(console.challenges.take(&ticket), console.challenges.lifetime, &console)?;
+    if !console.credentials().contains(&assertion.credential) {
+        let why = "this passkey is not enrolled for this site by any of today's approvers";
+        return Err(Declined::Unsigned(why.into()).into());
+    }
+    let (approver, enrolment) = console.gate.asserted(&assertion, &statement.text, &console.site().origin)?;
     let proof = json!({ "assertion": assertion, "enrolment": enrolment });
-    pending.carry_out(&console, approver.name, approver.key.id(), proof).await?;
+    statement.carry_out(&console, approver.name, approver.key.id(), proof).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-impl Pending {
-    /// `proof` shows that `approver` has signed the statement, and is journaled with it.
+impl Statement {
+    /// `text` is what a ticket held, if the ticket was good.
+    pub fn read(text: Option<String>, lifetime: SignedDuration, console: &Console) -> Result<Self, Declined> {
+        let parse = |text: String| {
+            let mut json: Value = serde_json::from_str(&text).ok()?;
+            let payload = json.get_mut("payload")?.take();
+            let deed = match json["payloadType"].as_str()? {
+                Order::PAYLOAD_TYPE => Deed::Order(serde_json::from_value(payload).ok()?),
+                Resumption::PAYLOAD_TYPE => Deed::Resume(serde_json::from_value(payload).ok()?),
+                _ => return None,
+            };
+            Some(Self { text, deed })
+        };
+        let is_fresh = |it: &Self| console.gate.now().duration_since(it.signed_at()).abs() < lifetime;
+        let stale = || format!("its challenge has been used, or is over {} minutes old", lifetime.as_mins());
+        text.and_then(parse).filter(is_fresh).ok_or_else(|| Declined::Unsigned(stale()))
+    }
+
+    pub fn signed_at(&self) -> Timestamp {
+        match &self.deed {
+            Deed::Order(order) => order.signed_at,
+            Deed::Resume(resumption) => resumption.signed_at,
+        }
+    }
+
+    /// Those whose approval its case asks for.
+    pub fn groups(&self, console: &Console) -> Result<Vec<String>, Declined> {
+        let Deed::Order(order) = &self.deed else { return Ok(Vec::new()) };
+        Ok(console.gate.case_on_file(order.case)?.0.ruling.groups().flatten().map(Into::into).collect())
+    }
+
+    /// `proof` shows that `approver` has signed the text, and is journaled with it.
     pub async fn carry_out(
         self,
         console: &Console,
@@ -148,19 +188,13 @@ impl Pending {
         key: Digest,
         mut proof: Value,
     ) -> Result<(), Declined> {
-        proof["statement"] = self.statement.into();
+        proof["statement"] = self.text.into();
         match self.deed {
-            Deed::Order(order, seen) => {
-                check_unchanged(console, &order, &seen)?;
+            Deed::Order(order) => {
+                order.check(console.gate.now()).map_err(|why| Declined::Unsigned(why.to_string()))?;
                 console.gate.carry_out(SignedOrder { order, approver, key }, &proof).await.map(drop)
             }
-            Deed::Resume(pause) => console.gate.resume_as(pause, Some(approver), Some(&proof)).await.map(drop),
+            Deed::Resume(it) => console.gate.resume_as(it.pause, Some(approver), Some(&proof)).await.map(drop),
         }
     }
-}
-
-fn check_unchanged(console: &Console, order: &Order, seen: &Seen) -> Result<(), Declined> {
-    let now = console.gate.case(order.case)?.ok_or_else(|| Declined::NotFound(format!("case {}", order.case)))?;
-    seen.obstacle(order.verb, &now)
-        .map_or(Ok(()), |why| Err(Declined::Inapplicable(format!("nothing was done, since {why}"))))
 }

@@ -22,11 +22,12 @@ pub(super) struct Failure(pub StatusCode, pub String);
 
 impl Console {
     /// A whole page, under the `tab` of that name.
-    pub(super) fn frame(&self, _: &Visitor, tab: &str, title: &str, body: Markup) -> Html<String> {
-        const TABS: [(&str, &str); 5] = [
+    pub(super) fn frame(&self, visitor: &Visitor, tab: &str, title: &str, body: Markup) -> Html<String> {
+        const TABS: [(&str, &str); 6] = [
             ("Inbox", ""),
             ("History", "history"),
             ("Shadow", "shadow"),
+            ("Why", "why"),
             ("Pause", "pauses"),
             ("Passkeys", "passkeys"),
         ];
@@ -42,6 +43,7 @@ impl Console {
                         }
                     }
                     form.who method="post" action="/console/sign-out" {
+                        @if let Visitor::Member(member) = visitor { strong { (text(&member.name)) } }
                         button.link { "Sign out" }
                     }
                 } }
@@ -155,6 +157,12 @@ impl Failure {
 impl From<Declined> for Failure {
     fn from(declined: Declined) -> Self {
         let ApiError(status, why) = declined.into();
+        Self(status, why)
+    }
+}
+
+impl From<Failure> for ApiError {
+    fn from(Failure(status, why): Failure) -> Self {
         Self(status, why)
     }
 }

@@ -26,7 +26,7 @@ pub(super) async fn page(State(console): Shared, Extension(visitor): Extension<V
                     input #why name="reason" maxlength="1000";
                     div.buttons { button.danger { "Pause now" } }
                 }
-            }
+            } @else { (empty("You can only look", "Pausing takes a group under `oidc.approvers`.")) }
             div.stack #pauses data-live=(version(pauses.iter().map(|pause| pause.id))) data-follow {
                 @for pause in &pauses {
                     section.card {
@@ -57,8 +57,11 @@ pub(super) async fn pause(
     Ok(Redirect::to("/console/pauses"))
 }
 
-fn may_pause(_: &Console, visitor: &Visitor) -> bool {
-    matches!(visitor, Visitor::Local)
+fn may_pause(console: &Console, visitor: &Visitor) -> bool {
+    match visitor {
+        Visitor::Local => true,
+        Visitor::Member(member) => member.may_approve(&console.gate.loaded().config),
+    }
 }
 
 fn choice<'a>(name: &str, label: &str, options: impl Iterator<Item = &'a str>) -> Markup {

@@ -1,6 +1,4 @@
-//! Signing in and out. Sessions live in memory, so a restart ends them and no file holds one.
-
-use std::time::{Duration, Instant};
+//! Signing in and out. A session is a signed cookie, so any replica serves it and no file holds one.
 
 use axum::{
     Json,
@@ -11,12 +9,11 @@ use axum::{
 use cookie::{Cookie, SameSite};
 use http::{HeaderMap, StatusCode, header};
 use maud::html;
-use quick_cache::sync::Cache;
 use serde::{Deserialize, Serialize};
 
-use super::{Console, Shared, parts};
+use super::{Console, Shared, member::Member, parts};
 use crate::{
-    action::{Digest, Id},
+    action::Id,
     admin::{Api, json_body},
 };
 
@@ -36,57 +33,29 @@ pub struct LinkRequest {
 /// For whoever has shown the admin token.
 pub async fn link(State(console): Shared, body: Result<Json<LinkRequest>, JsonRejection>) -> Api<Link> {
     let ticket =
-        console.links.issue(json_body(body)?.case.map_or("/console/".into(), |id| format!("/console/cases/{id}")));
+        console.links.issue(&json_body(body)?.case.map_or("/console/".into(), |id| format!("/console/cases/{id}")));
     Ok(Json(Link { url: format!("{}/console/sign-in?ticket={ticket}", console.site().origin) }))
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Visitor {
     /// Came by a link from `holdpoint console`, and so may be an agent.
     Local,
+    Member(Member),
 }
 
-/// Unguessable names for things that expire.
-pub(super) struct Tickets<T> {
-    issued: Cache<Digest, (T, Instant)>,
-    lifetime: Duration,
-}
-
-impl<T: Clone> Tickets<T> {
-    pub fn lasting_minutes(minutes: u64) -> Self {
-        Self { issued: Cache::new(4096), lifetime: Duration::from_mins(minutes) }
-    }
-
-    pub fn issue(&self, value: T) -> String {
-        let ticket = random();
-        self.issued.insert(Digest::of(ticket.as_bytes()), (value, Instant::now()));
-        ticket
-    }
-
-    pub fn get(&self, ticket: &str) -> Option<T> {
-        self.unexpired(self.issued.get(&Digest::of(ticket.as_bytes()))?)
-    }
-
-    pub fn take(&self, ticket: &str) -> Option<T> {
-        self.unexpired(self.issued.remove(&Digest::of(ticket.as_bytes()))?.1)
-    }
-
-    fn unexpired(&self, (value, issued): (T, Instant)) -> Option<T> {
-        (issued.elapsed() < self.lifetime).then_some(value)
-    }
-}
-
-pub(super) fn random() -> String {
-    const_hex::encode(rand::random::<[u8; 32]>())
-}
+pub(super) type SetCookie = [(header::HeaderName, String); 1];
 
 impl Console {
     pub(super) fn visitor(&self, headers: &HeaderMap) -> Option<Visitor> {
-        self.sessions.get(&self.cookie(SESSION, headers)?)
+        self.sessions.get(&self.cookie(SESSION, headers)?).filter(|visitor| match visitor {
+            Visitor::Local => true,
+            Visitor::Member(member) => member.may_look(&self.gate.loaded().config),
+        })
     }
 
-    pub(super) fn admit(&self, visitor: Visitor, next: &str) -> Response {
-        (self.set_cookie(SESSION, self.sessions.issue(visitor)), Redirect::to(next)).into_response()
+    pub(super) fn admit(&self, visitor: &Visitor, next: &str) -> Response {
+        (self.set_cookie(SESSION, self.sessions.issue(visitor)), Redirect::to(&landing(next))).into_response()
     }
 
     pub(super) fn cookie(&self, purpose: &str, headers: &HeaderMap) -> Option<String> {
@@ -95,7 +64,7 @@ impl Console {
         lines.flat_map(Cookie::split_parse).flatten().find(|it| it.name() == name).map(|it| it.value().into())
     }
 
-    pub(super) fn set_cookie(&self, purpose: &str, value: String) -> [(header::HeaderName, String); 1] {
+    pub(super) fn set_cookie(&self, purpose: &str, value: String) -> SetCookie {
         // Lax, so that a link in a notice opens its case. No GET changes anything.
         let cookie = Cookie::build((self.cookie_name(purpose), value)).path("/console").same_site(SameSite::Lax);
         [(header::SET_COOKIE, cookie.http_only(true).secure(self.site().origin.starts_with("https:")).to_string())]
@@ -108,7 +77,9 @@ impl Console {
 }
 
 pub(super) async fn require(State(console): Shared, mut request: Request, next: Next) -> Response {
-    let Some(visitor) = console.visitor(request.headers()) else { return ask(None) };
+    let Some(visitor) = console.visitor(request.headers()) else {
+        return ask(&console, request.uri().path_and_query().map_or("", |it| it.as_str()), None);
+    };
     request.extensions_mut().insert(visitor);
     next.run(request).await
 }
@@ -121,22 +92,38 @@ pub(super) struct Arrival {
 
 pub(super) async fn sign_in(State(console): Shared, Query(arrival): Query<Arrival>) -> Response {
     match console.links.take(&arrival.ticket) {
-        Some(next) => console.admit(Visitor::Local, &next),
-        None => ask(Some("That link has been used, or is over two minutes old.")),
+        Some(next) => console.admit(&Visitor::Local, &next),
+        None => ask(&console, "", Some("That link has been used, or is over two minutes old.")),
     }
 }
 
-pub(super) async fn sign_out(State(console): Shared, headers: HeaderMap) -> Redirect {
+pub(super) async fn sign_out(State(console): Shared, headers: HeaderMap) -> (SetCookie, Redirect) {
     console.cookie(SESSION, &headers).and_then(|session| console.sessions.take(&session));
-    Redirect::to("/console/")
+    (console.set_cookie(SESSION, String::new()), Redirect::to("/console/"))
+}
+
+/// The page to go on to: the one that was asked for if it is the console's, or else the inbox.
+pub(super) fn landing(asked: &str) -> String {
+    const PAGES: [&str; 7] = ["cases", "tool", "history", "shadow", "why", "pauses", "passkeys"];
+    const LONGEST: usize = 1024;
+    let page = asked.strip_prefix("/console/").and_then(|rest| rest.split(['/', '?']).next());
+    let is_plain = asked.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/?=&%+*-_.".contains(&byte));
+    let climbs = asked.split('?').next().is_some_and(|path| path.contains(['.', '%']));
+    let fits = page.is_some_and(|page| PAGES.contains(&page)) && is_plain && !climbs && asked.len() <= LONGEST;
+    if fits { asked } else { "/console/" }.into()
 }
 
 const SESSION: &str = "session";
 
-fn ask(problem: Option<&str>) -> Response {
+fn ask(console: &Console, next: &str, problem: Option<&str>) -> Response {
     let body = html! {
         @if let Some(problem) = problem { p.banner.warn { (problem) } }
+        @if console.gate.loaded().config.oidc.is_some() {
+            a.button.primary.block href=(parts::url("/console/oidc", &[("next", &landing(next))])) { "Sign in with your team" }
+            p.quiet.small { "Or, with the gate’s admin token, run:" }
+        } @else {
             p { "Run this beside the gate. It opens a browser that is signed in." }
+        }
         pre.command { "holdpoint console" }
     };
     (StatusCode::UNAUTHORIZED, parts::bare("Sign in", body)).into_response()

@@ -16,12 +16,13 @@ use serde_json::value::RawValue;
 use super::{Moment, Tally};
 use crate::{
     action::excerpt,
-    cli::trial::{Assumed, Example, Outcome, Receipt, Trial},
+    cli::disk::OwnDisk,
     config::{
         Collector, Config, Job, Problem,
         yaml::{At, Span},
     },
     decision::Verdict,
+    explain::trial::{Assumed, Example, Outcome, Receipt, Trial},
     ledger::History,
 };
 
@@ -127,7 +128,7 @@ impl Replay<'_> {
             data: event.data.clone().map(Into::into),
             args: event.args.as_ref().map(|args| serde_json::from_str(args.get()).unwrap_or_else(|_| args.to_string())),
         };
-        match Trial::read(example, config) {
+        match Trial::read(example, config, &OwnDisk) {
             Ok(trial) => {
                 let judged = trial.judge_at(&config.enforced, config, &assumed, self.now);
                 let gathers =

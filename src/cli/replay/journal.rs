@@ -9,9 +9,9 @@ use super::{Moment, Tally};
 use crate::{
     action::{Action, Digest, Id, Unreadable},
     authority::Shown,
-    cli::trial::{Ending, Judged},
     config::{Config, Mode},
     decision::{Facts, Report, Verdict},
+    explain::trial::{Ending, Judged},
     ledger::{
         History,
         journal::{Cursor, Entry},

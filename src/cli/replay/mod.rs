@@ -10,7 +10,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{ConfigArg, JsonArg, say, say_json, terminal::count, trial::Judged, visible, yes_or_no};
+use super::{ConfigArg, JsonArg, say, say_json, terminal::count, visible, yes_or_no};
+use crate::explain::trial::Judged;
 use crate::ledger::journal::Cursor;
 
 /// Judge past calls again under a candidate configuration, and list the disagreements

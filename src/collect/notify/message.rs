@@ -84,6 +84,7 @@ fn headline(event: Event) -> &'static str {
         Event::UnknownOutcome => "a call's outcome is unknown",
         Event::ReadbackMismatch => "a call did not have its expected effect",
         Event::UnclaimedRelease => "a call is released, but no caller has come for it",
+        Event::ToolChanged => "a tool's definition has changed",
         Event::Recommendation => "an agent recommends an action",
         Event::Emergency => "an agent is acting in an emergency",
         Event::Test => "a test notice",

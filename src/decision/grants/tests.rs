@@ -87,8 +87,7 @@ fn authority_only_ever_narrows() {
             let grants: Vec<_> =
                 uses.iter().map(|it| grant(&mut random, *it, call.digest(), &strict.trust, now)).collect();
             let mut facts = Facts { continues: random.random_ratio(1, 10), ..Facts::default() };
-            let order =
-                Order { verb: Verb::Approve, case: Id::random(), digest: call.digest(), reason: None, signed_at: now };
+            let order = Order::new(Verb::Approve, Id::random(), call.digest(), now);
             for (name, key) in keys[1..3].iter().filter(|_| random.random()) {
                 let signed = SignedOrder { order: order.clone(), approver: (*name).into(), key: *key };
                 facts.approvals.push(Approval { signed, despite: Vec::new() });

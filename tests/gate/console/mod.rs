@@ -1,7 +1,11 @@
 //! The console over plain HTTP, with an authenticator in software. `tests/interop` has the real browser.
 
+mod grounds;
+mod kept;
 mod pages;
 mod passkeys;
+mod provider;
+mod teams;
 
 use regex::Regex;
 use serde_json::{Value, json};
@@ -25,8 +29,13 @@ impl Browser {
 
     fn sign_in(gate: &Gate) -> Self {
         let stranger = Self::stranger(gate);
-        let reply = stranger.get(&stranger.link(gate)).is(303);
-        Self { cookie: reply.header("set-cookie").unwrap().split(';').next().unwrap().into(), ..stranger }
+        stranger.keeping(&stranger.get(&stranger.link(gate)).is(303))
+    }
+
+    /// With the cookie that `reply` sets, too.
+    fn keeping(&self, reply: &Reply) -> Self {
+        let cookie = format!("{}; {}", reply.header("set-cookie").unwrap().split(';').next().unwrap(), self.cookie);
+        Self { admin: self.admin.clone(), origin: self.origin.clone(), cookie }
     }
 
     fn link(&self, gate: &Gate) -> String {

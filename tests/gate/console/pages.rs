@@ -11,7 +11,7 @@ use crate::harness::{Call, Gate, fail, pass, wait_until};
 fn nothing_is_shown_without_signing_in_and_a_link_works_once() {
     let gate = Gate::start(HOLD);
     let (case, stranger) = (held(&gate, 4711), Browser::stranger(&gate));
-    for page in ["", "events", "history", "shadow", "pauses", "passkeys", &format!("cases/{case}")] {
+    for page in ["", "events", "history", "shadow", "why", "tool", "pauses", "passkeys", &format!("cases/{case}")] {
         let reply = stranger.get(&format!("/console/{page}")).is(401).says("holdpoint console");
         assert!(!reply.text().contains("refunds"));
         assert_eq!(reply.header("cache-control"), Some("no-store"));
@@ -27,6 +27,22 @@ fn nothing_is_shown_without_signing_in_and_a_link_works_once() {
     browser.call("GET", "/console/").header("sec-fetch-site", "cross-site").send().is(200).says("4711");
     browser.post("/console/sign-out").send().is(303);
     browser.get("/console/").is(401);
+}
+
+#[test]
+fn a_ticket_is_good_only_unchanged_and_for_its_own_purpose() {
+    let mut gate = Gate::start(HOLD);
+    let browser = Browser::sign_in(&gate);
+    let (name, session) = browser.cookie.split(';').next().unwrap().split_once('=').unwrap();
+    let link = browser.link(&gate);
+    let (text, tag) = session.split_once('.').unwrap();
+    for wrong in [link.split_once('=').unwrap().1, &format!("{text}A.{tag}"), &format!("{text}."), text, "."] {
+        Browser { cookie: format!("{name}={wrong}"), ..Browser::stranger(&gate) }.get("/console/").is(401);
+    }
+    browser.get(&format!("/console/sign-in?ticket={session}")).is(401);
+    browser.get(&link).is(303);
+    gate.restart();
+    Browser::stranger(&gate).get(&link).is(401);
 }
 
 #[test]

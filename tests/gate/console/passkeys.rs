@@ -6,7 +6,7 @@ use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use super::{Browser, HOLD, held};
-use crate::harness::{Gate, Reply, fail, pass, wait_until};
+use crate::harness::{Gate, Plan, Reply, fail, pass, wait_until};
 
 #[derive(Clone)]
 struct Authenticator {
@@ -34,8 +34,12 @@ impl Authenticator {
     }
 
     fn enrolment(&self, signer: &str) -> String {
+        self.enrolment_as(&self.id(), signer)
+    }
+
+    fn enrolment_as(&self, id: &str, signer: &str) -> String {
         let public_key = BASE64.encode(pem::parse(self.key.public().to_pem()).unwrap().contents());
-        let code = BASE64.encode(json!({ "id": self.id(), "public_key": public_key, "rp_id": self.rp_id }).to_string());
+        let code = BASE64.encode(json!({ "id": id, "public_key": public_key, "rp_id": self.rp_id }).to_string());
         format!("passkey add {code} --key keys/{signer}.key")
     }
 
@@ -93,6 +97,9 @@ fn an_assertion_that_is_wrong_in_any_part_approves_nothing() {
     for (wrong, why) in [
         (Authenticator::new(), "not enrolled"),
         (Authenticator { flags: 1, ..good.clone() }, "did not verify its user"),
+        (Authenticator { flags: 0b100, ..good.clone() }, "did not verify its user"),
+        (Authenticator { flags: 0b1_0101, ..good.clone() }, "backup state"),
+        (with(json!({ "topOrigin": "https://example.com" })), "another origin"),
         (Authenticator { rp_id: "example.com", ..good.clone() }, "another site"),
         (with(json!({ "origin": "http://localhost:3000" })), "another origin"),
         (with(json!({ "crossOrigin": true })), "another origin"),
@@ -109,7 +116,7 @@ fn an_assertion_that_is_wrong_in_any_part_approves_nothing() {
     submit(&browser, &forged).is(403).says("did not make it");
     assert_eq!(gate.case(&case)["state"], "escalated");
 
-    let right = answer(&good, "Approve");
+    let right = answer(&Authenticator { flags: 0b1_1101, ..good }, "Approve");
     submit(&browser, &right).is(204);
     submit(&browser, &right).is(403).says("has been used");
 }
@@ -128,6 +135,41 @@ fn only_an_approvers_key_enrols_and_a_passkey_ends_with_that_key_or_its_removal(
     assert!(gate.reload(&format!("approvers: {{ lead: {{ key: keys/lead.pub }} }}\n{HOLD}")));
     first.press(&browser, &case, "Approve").is(403).says("today's approvers");
     gate.run("passkey list").exits(0).says("no longer configured");
+}
+
+#[test]
+fn a_credential_id_is_enrolled_once_and_a_passkey_for_another_site_signs_nothing() {
+    let gate = Gate::start(HOLD);
+    let first = Authenticator::enrolled(&gate, "oncall");
+    gate.run(&Authenticator::new().enrolment_as(&first.id(), "lead")).exits(1).says("`oncall`'s already");
+    let foreign = Authenticator { rp_id: "example.com", ..Authenticator::new() };
+    gate.run(&foreign.enrolment("lead")).exits(0);
+    foreign.press(&Browser::sign_in(&gate), &held(&gate, 1), "Approve").is(403).says("for this site");
+}
+
+#[test]
+fn the_resolve_buttons_settle_the_attempt_that_the_page_showed() {
+    let gate = Gate::start("rules: [{ name: all, then: allow }]");
+    let (passkey, browser) = (Authenticator::enrolled(&gate, "oncall"), Browser::sign_in(&gate));
+    let call = gate.post("/api/refunds", "{}").key("k");
+    let lose = || {
+        gate.upstream.next(Plan::default().reset());
+        call.send().refused("outcome_unknown").case()
+    };
+    let case = lose();
+    let page = browser.get(&format!("/console/cases/{case}")).says("Outcome unknown").text();
+    assert!(!page.contains(">Approve<") && !page.contains(">Reject<"));
+    passkey.press(&browser, &case, "It did not run").is(204);
+    browser.get(&format!("/console/cases/{case}")).says("Resolved as not run by <strong>oncall");
+
+    let case = lose();
+    let mut stale = browser.wish(&format!("/console/cases/{case}"), "It did not run");
+    stale["order"]["since"] = json!("2020-01-01T00:00:00Z");
+    submit(&browser, &passkey.answer(&browser, &stale, "")).is(409).says("earlier attempt");
+    passkey.press(&browser, &case, "It ran").is(204);
+    browser.get(&format!("/console/cases/{case}")).says("Resolved as ran by").says("Ask finance first");
+    call.send();
+    assert_eq!(gate.upstream.count(), 2);
 }
 
 #[test]
@@ -161,7 +203,7 @@ fn an_approval_does_not_answer_a_fail_that_came_after_the_page_was_shown() {
     gate.wait_for_state(&case, "escalated");
     let answer = passkey.answer(&browser, &browser.wish(&format!("/console/cases/{case}"), "Approve"), "");
     gate.attest("scanner", holdpoint::evidence::Testimony { source: "scan".into(), ..fail("app") });
-    submit(&browser, &answer).is(409).says("a failing receipt has just come");
+    submit(&browser, &answer).is(409).says("its signer did not see");
 }
 
 #[test]

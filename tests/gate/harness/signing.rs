@@ -3,6 +3,7 @@
 use holdpoint::{
     authority::{Order, Revocation, Verb},
     evidence::{SigningKey, Testimony, Verdict},
+    gate::CaseView,
 };
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -50,8 +51,7 @@ impl Gate {
 
     /// An order on a case, for a test that changes it or posts it twice.
     pub fn draft(&self, verb: Verb, case: &str) -> Order {
-        let digest = self.case(case)["digest"].as_str().unwrap().parse().unwrap();
-        Order { verb, case: case.parse().unwrap(), digest, reason: None, signed_at: Timestamp::now() }
+        serde_json::from_value::<CaseView>(self.case(case)).unwrap().draft(verb, None, Timestamp::now())
     }
 
     pub fn submit(&self, signer: &str, order: &Order) -> Reply {

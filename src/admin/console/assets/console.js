@@ -12,13 +12,7 @@ document.addEventListener("click", async ({ target }) => {
   if (!action || button.ariaBusy) return;
   button.ariaBusy = "true";
   announce("");
-  try {
-    await action[1](button);
-  } catch (error) {
-    const cancelled = error instanceof DOMException && error.name === "NotAllowedError";
-    const why = error instanceof Error ? error.message : String(error);
-    announce(cancelled ? "The passkey was not used, so nothing was done." : why, "bad");
-  }
+  await action[1](button).catch(complain);
   button.ariaBusy = null;
 });
 document.addEventListener("keydown", moveThroughRows);
@@ -27,6 +21,7 @@ setInterval(showTimes, 10_000);
 showTimes();
 follow();
 continueSearch();
+confirmSignIn().catch(complain);
 
 /** A browser allows few connections to one host, so only a visible tab listens. */
 function follow() {
@@ -60,7 +55,8 @@ async function replaceStale() {
     if (!next || next.dataset.live === part.getAttribute("data-live")) continue;
     if (reason) next.querySelector("#reason")?.replaceWith(reason);
     part.replaceWith(next);
-    if (next.dataset.announce) announce(next.dataset.announce);
+    if (next.dataset.announce && !element("#status.bad")?.textContent)
+      announce(next.dataset.announce);
   }
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
   document.title = fresh.title;
@@ -85,7 +81,10 @@ async function sign(button) {
   const field = document.querySelector("#reason");
   const reason = field instanceof HTMLTextAreaElement ? field.value : "";
   const { redirect, ticket, options } = await post("/console/orders", { wish, reason });
-  if (redirect) return location.assign(redirect);
+  if (redirect) {
+    sessionStorage.setItem("ticket", ticket);
+    return location.assign(redirect);
+  }
   const publicKey = PublicKeyCredential.parseRequestOptionsFromJSON(options);
   const credential = /** @type {PublicKeyCredential} */ (
     await navigator.credentials.get({ publicKey })
@@ -97,7 +96,24 @@ async function sign(button) {
     client_data_json: base64url(response.clientDataJSON),
     signature: base64url(response.signature),
   };
-  await post("/console/orders/assertion", { ticket, assertion });
+  await record("/console/orders/assertion", { ticket, assertion });
+}
+
+/** Back from the team's provider, with its answer in the fragment. */
+async function confirmSignIn() {
+  const [ticket, answer] = [sessionStorage.getItem("ticket"), location.hash.slice(1)];
+  if (!ticket || !new URLSearchParams(answer).has("state")) return;
+  sessionStorage.removeItem("ticket");
+  history.replaceState(null, "", location.pathname);
+  await record("/console/orders/sign-in", { ticket, answer });
+}
+
+/**
+ * @param {string} path
+ * @param {object} signed
+ */
+async function record(path, signed) {
+  await post(path, signed);
   await refresh();
   announce("Signed and recorded.", "good");
 }
@@ -153,6 +169,13 @@ function showTimes() {
     else if (seconds < 7200)
       time.textContent = relative.format(-Math.floor(seconds / 60), "minute");
   }
+}
+
+/** @param {unknown} error */
+function complain(error) {
+  const cancelled = error instanceof DOMException && error.name === "NotAllowedError";
+  const why = error instanceof Error ? error.message : String(error);
+  announce(cancelled ? "The passkey was not used, so nothing was done." : why, "bad");
 }
 
 /** @param {string} message */

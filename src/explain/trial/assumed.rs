@@ -60,8 +60,11 @@ impl<'a> Assumed<'a> {
             Ok((find("issuer", &receipt.issuer, trust.issuers.iter(), |issuer| &issuer.name)?, receipt))
         };
         let people = Vec::from_iter(trust.approvers.iter().chain(trust.grantors.as_approvers().iter()).cloned());
-        let approver =
-            |name| find("approver", name, people.iter(), |it| &it.name).map(|it| (it.name.clone(), it.key.id()));
+        let approver = |name: &At<String>| {
+            let member = name.rsplit_once('/').and_then(|(group, person)| Some((person, trust.approvers.team(group)?)));
+            let found = || find("approver", name, people.iter(), |it| &it.name).map(|it| (it.name.as_str(), it));
+            member.map_or_else(found, Ok).map(|(name, approver)| (name.to_owned(), approver.key.id()))
+        };
         Ok(Self {
             receipts: receipts.iter().map(issuer).collect::<Result<_, Problem>>()?,
             approvers: approvers.iter().map(approver).collect::<Result<_, _>>()?,
@@ -123,8 +126,7 @@ impl<'a> Assumed<'a> {
             .chain(ruling.charges.iter().map(|charge| Charge::objection(&charge.rule)))
             .chain(ruling.questions.iter().flat_map(|question| Objection::ALL.map(|it| it.to(question))))
             .collect();
-        let order =
-            Order { verb: Verb::Approve, case: Id::random(), digest: ruling.digest, reason: None, signed_at: now };
+        let order = Order::new(Verb::Approve, Id::random(), ruling.digest, now);
         let approvals = self.approvers.iter().map(|(name, key)| Approval {
             signed: SignedOrder { order: order.clone(), approver: name.clone(), key: *key },
             despite: despite.clone(),

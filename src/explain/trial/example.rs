@@ -24,6 +24,11 @@ pub struct Example {
 }
 
 impl Example {
+    pub fn headers<'a>(lines: impl Iterator<Item = &'a str>) -> Result<Vec<(String, String)>, String> {
+        let split = lines.map(|line| line.split_once(':').map(|(name, value)| (name.into(), value.into())));
+        split.collect::<Option<_>>().ok_or_else(|| "write a header as 'Name: value'".into())
+    }
+
     pub(super) fn caller(&self, config: &Config) -> Result<Caller, String> {
         let callers = &config.trust.callers;
         let names: Vec<_> = callers.names().collect();

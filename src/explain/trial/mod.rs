@@ -53,14 +53,14 @@ pub struct Judged {
 }
 
 impl Trial {
-    /// The error says what is wrong with the example itself.
-    pub fn read(example: Example, config: &Config) -> Result<Self, String> {
+    /// The error says what is wrong with the example itself. A hook's paths are looked up on `disk`.
+    pub fn read(example: Example, config: &Config, disk: &impl hook::Disk) -> Result<Self, String> {
         let caller = example.caller(config)?;
         // The gate's own secret stays with the gate.
         let secret = Secret::derive("holdpoint trial", &rand::random::<[u8; 32]>());
         if let Some((agent, event)) = example.hook_event()? {
             let read = |question: String| hook::read(caller, agent.into(), question.as_bytes(), config.limits.request);
-            let action = hook::question(&event, &super::disk::OwnDisk)
+            let action = hook::question(&event, disk)
                 .and_then(read)
                 .map(|call| Action::freeze(call.draft, &config.privacy, &secret));
             return Ok(action.map_or_else(Self::Unreadable, |action| Self::Call(Box::new(action), Shown::default())));

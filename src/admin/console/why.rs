@@ -1,0 +1,124 @@
+//! The "why" box: a pasted call, judged by the code behind `holdpoint explain`.
+
+use axum::{Extension, extract::State};
+use bytes::Bytes;
+use maud::{Markup, html};
+
+use super::{
+    Page, Shared, Visitor, action, aside,
+    parts::{empty, field, heading, prose, text, verdict},
+};
+use crate::{
+    config::{Config, Mode},
+    explain::{
+        call::{Explanation, account},
+        trial::{Example, Judged, Trial},
+    },
+    policy::Standing,
+    protocol::hook::Disk,
+};
+
+pub(super) async fn page(State(console): Shared, Extension(visitor): Extension<Visitor>, form: Bytes) -> Page {
+    aside(move || {
+        let loaded = console.gate.loaded();
+        let (config, typed) = (&loaded.config, |name| field(&form, name).unwrap_or_default());
+        let callers: Vec<_> = config.trust.callers.names().collect();
+        let body = html! {
+            (heading("Why", "Paste a call to see which rules it meets. Nothing is sent, and no receipts or approvals are assumed."))
+            div.halves {
+                form.card method="post" action="#answer" {
+                    label for="call" { "Call" }
+                    input.mono #call name="call" required value=(typed("call")) autocapitalize="off" spellcheck="false"
+                        placeholder="POST /payments/v1/refunds";
+                    label for="body" { "Arguments as JSON, or a form" }
+                    textarea.mono #body name="body" rows="6" spellcheck="false" placeholder=r#"{"amount": 20000}"# { (typed("body")) }
+                    label for="headers" { "Headers, one on each line" }
+                    textarea.mono #headers name="headers" rows="2" spellcheck="false" placeholder="Name: value" { (typed("headers")) }
+                    @if callers.len() > 1 {
+                        label for="caller" { "Caller" }
+                        select #caller name="caller" { @for name in callers { option selected[name == typed("caller")] { (name) } } }
+                    }
+                    div.buttons { button.primary { "Explain" } }
+                }
+                @if form.is_empty() {
+                    (empty("No call yet", "Write `METHOD /upstream/path` for an API, or `upstream tool` for an MCP server or an agent’s hook."))
+                } @else {
+                    @match example(&form).and_then(|example| Trial::read(example, config, &NoDisk)) {
+                        Ok(trial) => { (answer(&trial, config)) }
+                        Err(why) => { p.banner.bad.sentence #answer role="alert" { (prose(&why)) } }
+                    }
+                }
+            }
+        };
+        Ok(console.frame(&visitor, "Why", "Why", body))
+    })
+    .await
+}
+
+/// A viewer must not learn what is on the gate's disk by pasting a wildcard.
+struct NoDisk;
+
+impl Disk for NoDisk {
+    fn cwd(&self) -> Option<String> {
+        Some("/project".into())
+    }
+
+    fn home(&self) -> Option<String> {
+        Some("/home/user".into())
+    }
+
+    fn real(&self, path: &str) -> String {
+        path.into()
+    }
+
+    fn matching(&self, _: &str, _: usize) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+fn example(form: &[u8]) -> Result<Example, String> {
+    // Text copied from a file may begin with its byte order mark.
+    let pasted = |name| field(form, name).map(|text| text.trim_start_matches('\u{feff}').trim_start().to_owned());
+    let (body, headers) = (pasted("body"), pasted("headers").unwrap_or_default());
+    let is_json = body.as_ref().is_some_and(|body| body.starts_with(['{', '[']));
+    Ok(Example {
+        caller: field(form, "caller"),
+        words: pasted("call").unwrap_or_default().split_whitespace().map(Into::into).collect(),
+        headers: Example::headers(headers.lines().filter(|line| !line.trim().is_empty()))?,
+        data: body.clone().filter(|_| !is_json).map(Into::into),
+        args: body.filter(|_| is_json),
+    })
+}
+
+fn answer(trial: &Trial, config: &Config) -> Markup {
+    let explanation = Explanation::of(trial, config);
+    let Explanation { judged, rules, shadow_rules, .. } = &explanation;
+    html! {
+        div.stack #answer {
+            @if config.mode == Mode::Shadow { p.banner.info { "The file is in shadow mode, so the call would be forwarded anyway." } }
+            (decision("Decision", judged, rules))
+            @if let Some(shadow) = explanation.telling_shadow() { (decision("With the shadow rules", shadow, shadow_rules)) }
+            @if let Some(frozen) = trial.action() { section.card { h2 { "As the gate reads it" } (action::sheet(frozen.text())) } }
+        }
+    }
+}
+
+fn decision(title: &str, judged: &Judged, rules: &[Standing]) -> Markup {
+    html! {
+        section.card {
+            div.title {
+                h2 { (title) @if let Some(rule) = &judged.report.rule { ", by rule " code { (text(rule)) } } }
+                (verdict(judged.report.decision))
+            }
+            @for sentence in account(judged) { p.sentence { (prose(&sentence)) } }
+            @for (applies, title) in [(true, "Rules that apply"), (false, "Rules that do not")] {
+                @if rules.iter().any(|rule| rule.applies == applies) {
+                    h3 { (title) }
+                    ul.plain { @for rule in rules.iter().filter(|rule| rule.applies == applies) {
+                        li { code { (text(&rule.rule)) } ": " (prose(&rule.why)) }
+                    } }
+                }
+            }
+        }
+    }
+}
