@@ -1,5 +1,6 @@
 //! The command line. Each command is a file with an `Args`, whose doc comment is its manual, and a `run`.
 
+mod admin_token;
 mod agents;
 mod approve;
 mod args;
@@ -11,6 +12,7 @@ mod ca;
 mod cases;
 mod check;
 pub mod client;
+mod completions;
 mod console;
 mod demo;
 mod disk;
@@ -20,7 +22,9 @@ mod files;
 mod grant;
 mod hook;
 mod init;
+mod inject;
 mod keygen;
+mod man;
 mod mcp;
 mod notify;
 mod operator;
@@ -72,12 +76,14 @@ pub fn main() -> ExitCode {
         Command::Hook(args) => hook::run(args),
         Command::Run(args) => run::run(args),
         Command::Ca(args) => ca::run(args),
+        Command::Inject(args) => inject::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Test(args) => test::run(args),
         Command::Scan(args) => scan::run(args),
         Command::Keygen(args) => keygen::run(args),
         Command::Attest(args) => attest::run(args),
+        Command::AdminToken(args) => admin_token::run(args),
         Command::Console(args) => console::run(args),
         Command::Passkey(args) => passkey::run(args),
         Command::Cases(args) => cases::run(args),
@@ -95,6 +101,8 @@ pub fn main() -> ExitCode {
         Command::Assess(args) => assess::run(args),
         Command::Reconcile(args) => reconcile::run(args),
         Command::Attack(args) => attack::run(args),
+        Command::Completions(args) => completions::run(args),
+        Command::Man(args) => man::run(args),
     };
     ran.unwrap_or_else(|error| {
         if error.is::<terminal::Closed>() {
@@ -139,12 +147,14 @@ enum Command {
     Hook(hook::Args),
     Run(run::Args),
     Ca(ca::Args),
+    Inject(inject::Args),
     Explain(explain::Args),
     Test(test::Args),
     Simulate(simulate::Args),
     Scan(scan::Args),
     Keygen(keygen::Args),
     Attest(attest::Args),
+    AdminToken(admin_token::Args),
     Console(console::Args),
     Passkey(passkey::Args),
     Cases(cases::Args),
@@ -162,4 +172,6 @@ enum Command {
     Assess(assess::Args),
     Reconcile(reconcile::Args),
     Attack(attack::Args),
+    Completions(completions::Args),
+    Man(man::Args),
 }
