@@ -28,3 +28,4 @@ tests:
   - { call: claude-code Write, args: { file_path: ~/.claude/settings.json }, expect: escalate, rule: shell/own-files }
   - { call: claude-code Bash, args: { command: holdpoint cases }, expect: proceed }
   - { call: claude-code Bash, args: { command: holdpoint init --undo }, expect: escalate, rule: shell/own-commands }
+  - { call: claude-code Bash, args: { command: holdpoint admin-token }, expect: escalate, rule: shell/own-commands }

@@ -84,6 +84,6 @@ rules:
   - name: own-commands
     match:
       upstream: *agents
-      command: holdpoint {approve,resolve,revoke,init,stop} *
+      command: holdpoint {approve,resolve,revoke,init,stop,admin-token} *
     then: hold
     reason: Holdpoint is the user's to operate.

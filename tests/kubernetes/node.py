@@ -1,0 +1,118 @@
+"""Stands in for a kubelet: runs the real binary as an admitted pod's container describes it."""
+
+import base64
+import json
+import os
+import secrets
+import signal
+import subprocess
+import urllib.error
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cluster import Namespace, run
+from harness.process import PATIENCE, eventually, running
+
+LIBRARIES = ("/usr", "/lib", "/lib64", "/etc/ssl", "/etc/hosts")
+
+
+@dataclass
+class Node:
+    namespace: Namespace
+    spec: Any
+    folder: Path
+
+    @property
+    def gate(self) -> Any:
+        containers = self.spec.get("initContainers", []) + self.spec["containers"]
+        return next(it for it in containers if it["name"] == "holdpoint")
+
+    def sync(self) -> None:
+        """Brings the volumes up to date with their ConfigMaps and Secrets."""
+        for volume in self.spec["volumes"]:
+            folder = self.folder / volume["name"]
+            folder.mkdir(parents=True, exist_ok=True)
+            if source := volume.get("configMap"):
+                data = self.namespace.get("configmap", source["name"]).get("data", {})
+                swap(folder, {name: text.encode() for name, text in data.items()})
+            elif source := volume.get("secret"):
+                data = self.namespace.get("secret", source["secretName"])["data"]
+                swap(folder, {name: base64.b64decode(text) for name, text in data.items()})
+
+    def command(self, *arguments: str) -> list[str | Path]:
+        """With the container's user, mounts and variables, on a read-only root."""
+        user = {**self.spec["securityContext"], **self.gate["securityContext"]}["runAsUser"]
+        words: list[str | Path] = ["bwrap", "--unshare-user", "--uid", str(user), "--clearenv"]
+        words += ["--die-with-parent", "--dev", "/dev", "--ro-bind", "/proc", "/proc"]
+        for path in LIBRARIES:
+            words += ["--ro-bind-try", path, path]
+        mounts = {Path(it["mountPath"]): it for it in self.gate["volumeMounts"]}
+        for target, mount in sorted(mounts.items()):
+            for outer in set(target.parents) & set(mounts):
+                inner = self.folder / mounts[outer]["name"] / target.relative_to(outer)
+                inner.mkdir(parents=True, exist_ok=True)
+            bind = "--ro-bind" if mount.get("readOnly") else "--bind"
+            words += [bind, self.folder / mount["name"], target]
+        for variable in self.gate["env"]:
+            words += ["--setenv", variable["name"], variable["value"]]
+        words += ["--ro-bind", os.environ["HOLDPOINT_BIN"], "/holdpoint", "--remount-ro", "/"]
+        return [*words, "--chdir", "/", "/holdpoint", *arguments]
+
+    def exec(self, *arguments: str) -> str:
+        return run(*self.command(*arguments))
+
+    def passes(self, probe: str) -> bool:
+        get = self.gate[probe]["httpGet"]
+        return call(f"http://127.0.0.1:{get['port']}{get['path']}")[0] == 200
+
+    @contextmanager
+    def started(self) -> Iterator["subprocess.Popen[str]"]:
+        self.sync()
+        with running(*self.command(*self.gate["args"])) as sandbox:
+            eventually(lambda: sandbox.poll() is not None or self.passes("startupProbe"), "a start")
+            assert sandbox.poll() is None, "the gate did not start"
+            try:
+                yield sandbox
+            finally:
+                if sandbox.poll() is None:
+                    self.terminate()
+            assert sandbox.wait(PATIENCE) == 0
+
+    def terminate(self) -> None:
+        (published,) = self.folder.glob("*/gate.json")
+        os.kill(json.loads(published.read_text())["pid"], signal.SIGTERM)
+
+
+def swap(folder: Path, files: dict[str, bytes]) -> None:
+    """As the kubelet does it: each name is a link through `..data`, which one rename repoints."""
+    version, data = folder / f"..{secrets.token_hex(4)}", folder / "..data"
+    old = data.resolve() if data.exists() else None
+    version.mkdir()
+    for name, contents in files.items():
+        (version / name).write_bytes(contents)
+    (folder / "..data_tmp").symlink_to(version.name)
+    (folder / "..data_tmp").rename(data)
+    for name in files:
+        if not (folder / name).is_symlink():
+            (folder / name).symlink_to(f"..data/{name}")
+    if old:
+        for stale in old.iterdir():
+            stale.unlink()
+            if stale.name not in files:
+                (folder / stale.name).unlink()
+        old.rmdir()
+
+
+def call(url: str, body: bytes | None = None, **headers: str) -> tuple[int, str]:
+    """The status is 0 if nothing listens."""
+    try:
+        with urllib.request.urlopen(urllib.request.Request(url, body, headers)) as answer:
+            return answer.status, answer.read().decode()
+    except urllib.error.HTTPError as refusal:
+        return refusal.code, refusal.read().decode()
+    except urllib.error.URLError:
+        return 0, ""
