@@ -31,6 +31,7 @@ mod offline;
 mod onboarding;
 mod operate;
 mod outcomes;
+mod packaging;
 mod packs;
 mod pauses;
 mod pinning;
