@@ -2,6 +2,7 @@
 
 mod assumed;
 mod collected;
+mod curl;
 mod example;
 mod granted;
 
