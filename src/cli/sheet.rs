@@ -8,7 +8,7 @@ use crate::{
     action::{Digest, json::Canonical},
     decision::{Progress, Weighed, Withheld},
     evidence::{Assessment, Standing, Voice},
-    explain::words::{MAX_DEPTH, authority, label, outline, prices, reading_order},
+    explain::words::{MAX_DEPTH, label, outline, prices, reading_order},
     gate::CaseView,
     ledger::record::{CallState, CaseState, Prior, ReadBack},
 };
@@ -120,6 +120,17 @@ pub fn next_step(case: &CaseView) -> String {
         (CaseState::Blocked, _) => "The call was not sent.".into(),
         (CaseState::Expired, _) => "The call was not sent. Sending it again opens a new case.".into(),
     }
+}
+
+/// The grants that a call rests on.
+fn authority(case: &CaseView) -> Vec<String> {
+    let Some(warrant) = &case.report.authority else { return Vec::new() };
+    let shown = || warrant.shown.delegations.iter().chain(&warrant.shown.others);
+    let level = warrant.autonomy.map(|level| format!("autonomy: {level}"));
+    let grants = shown().map(|signed| format!("{signed}, until {:.0}", signed.grant.expires_at));
+    let ahead = warrant.grants.iter().filter(|id| shown().all(|signed| signed.id != **id));
+    let releases = warrant.released_by.iter().map(|owner| format!("released by `{owner}`"));
+    level.into_iter().chain(grants).chain(ahead.map(|id| format!("on file: {id}"))).chain(releases).collect()
 }
 
 fn state_lines(prior: &Prior) -> Vec<String> {

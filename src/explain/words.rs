@@ -10,7 +10,7 @@ use crate::{
         json::{Canonical, Json, push_string},
     },
     evidence::Assessment,
-    gate::{CaseView, ToolView},
+    gate::ToolView,
 };
 
 /// A span in its largest whole unit: `40s`, `3h`.
@@ -74,17 +74,6 @@ pub fn outline(lines: &mut Vec<String>, depth: usize, name: &str, value: Json<'_
     lines.push(format!("{indent}{name}"));
     value.members().for_each(|(name, value)| outline(lines, depth + 1, &label(&name), value));
     value.items().for_each(|item| outline(lines, depth + 1, "-", item));
-}
-
-/// The grants that a call rests on.
-pub fn authority(case: &CaseView) -> Vec<String> {
-    let Some(warrant) = &case.report.authority else { return Vec::new() };
-    let shown = || warrant.shown.delegations.iter().chain(&warrant.shown.others);
-    let level = warrant.autonomy.map(|level| format!("autonomy: {level}"));
-    let grants = shown().map(|signed| format!("{signed}, until {:.0}", signed.grant.expires_at));
-    let ahead = warrant.grants.iter().filter(|id| shown().all(|signed| signed.id != **id));
-    let releases = warrant.released_by.iter().map(|owner| format!("released by `{owner}`"));
-    level.into_iter().chain(grants).chain(ahead.map(|id| format!("on file: {id}"))).chain(releases).collect()
 }
 
 /// One of a tool's definitions, from the text behind its digest.

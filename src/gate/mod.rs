@@ -31,6 +31,7 @@ mod state;
 mod traces;
 mod upkeep;
 mod warning;
+mod warrant;
 mod witness;
 
 use std::{collections::HashMap, sync::Arc};

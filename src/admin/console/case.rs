@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    Page, Shared, Visitor, action, aside, evidence,
+    Page, Shared, Visitor, action, aside, evidence, grants,
     orders::Means,
     parts::{ago, badge, clock, prose, state, text, version},
     timeline, tools,
@@ -18,7 +18,6 @@ use crate::{
     action::excerpt,
     authority::Verb,
     decision::{Inhibition, Verdict, Withheld},
-    explain::words::authority,
     gate::{CaseView, Declined},
     ledger::record::{CallState, CaseState, Prior, Verification},
 };
@@ -49,7 +48,7 @@ pub(super) async fn page(
                 div.title { h1 { (text(&case.summary)) } (state(case.state)) }
                 p.quiet {
                     (text(case.caller.name())) " → " (text(&case.upstream)) " · opened " (ago(case.opened_at))
-                    " · case " code { (case.id) }
+                    " · case\u{a0}" code { (case.id) }
                 }
                 @if case.readback.as_ref().is_some_and(|it| it.result == Verification::Mismatch) {
                     p.banner.bad { "The call was sent, but did not have its expected effect. The timeline has the readback." }
@@ -72,6 +71,9 @@ pub(super) async fn page(
                     div.stack #grounds data-live=(live) {
                         (tool)
                         @for inhibition in &case.report.inhibitor { (opinion(inhibition)) }
+                        @if let Some(warrant) = &case.report.authority {
+                            (grants::card(warrant, &console.gate.grants_at_hand(&on_file)))
+                        }
                         @for weighed in &case.report.evidence { (evidence::picture(weighed)) }
                         @for prior in &case.prior { (prior_state("State when it was held", prior)) }
                         @if let Some(drift) = &case.drift { (prior_state("Changed state, which ended the case", drift)) }
@@ -91,16 +93,11 @@ pub(super) async fn page(
 fn grounds(case: &CaseView) -> Markup {
     let report = &case.report;
     html! {
-        h2 { "Rule and reason" }
+        h2 { @if case.state == CaseState::Done { "Rule and reason at the time" } @else { "Rule and reason" } }
         @if !report.rules.is_empty() { p.chips { @for rule in &report.rules { code { (text(rule)) } " " } } }
         @for sentence in report.sentences() { p { (prose(&sentence)) } }
         @if let Some(CallState::Unknown { cause }) = &case.call {
             p { "The call was sent, but its outcome is unknown: " (text(cause)) }
-        }
-        @let grants = authority(case);
-        @if !grants.is_empty() {
-            h3 { "Authority" }
-            ul.plain { @for grant in &grants { li.sentence { (prose(grant)) } } }
         }
         @if !report.missing.is_empty() {
             h3 { @if case.state == CaseState::Blocked { "Blocked by" } @else { "Still missing" } }

@@ -68,7 +68,7 @@ fn fold(root: &Voice, voices: &[&Voice]) -> Markup {
             ul.voices { @for voice in voices { (chip(voice, why(voice))) } }
             div.root {
                 strong { "1 root" }
-                span { "source " code { (text(&root.receipt.source)) } }
+                span.source { "source " code { (text(&root.receipt.source)) } }
                 span { "domain " code { (text(&root.domain)) } }
             }
         }

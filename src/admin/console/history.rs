@@ -94,7 +94,7 @@ pub(super) async fn page(
             (heading("History", "Every decision, call and order in the journal, newest first."))
             form.search role="search" {
                 input type="search" name="q" value=(search.q) maxlength=(MAX_SEARCH) aria-label="Search the journal"
-                    placeholder="A tool, path, rule, caller, argument or case id";
+                    placeholder="Tool, rule, caller, id…";
                 button { "Search" }
             }
             @if rows.is_empty() && older.is_none() { (empty("No records", "Nothing in this part of the journal has all of those words.")) }

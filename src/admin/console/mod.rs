@@ -5,6 +5,7 @@
 mod action;
 mod case;
 mod evidence;
+mod grants;
 mod guard;
 mod history;
 mod inbox;

@@ -43,7 +43,7 @@ impl Console {
                         }
                     }
                     form.who method="post" action="/console/sign-out" {
-                        @if let Visitor::Member(member) = visitor { strong { (text(&member.name)) } }
+                        @if let Visitor::Member(member) = visitor { strong title=(visible(&member.name)) { (text(&member.name)) } }
                         button.link { "Sign out" }
                     }
                 } }

@@ -20,6 +20,7 @@ pub(super) async fn page(State(console): Shared, Extension(visitor): Extension<V
                 div #enrol hidden {
                     h3 { "Run this with your key" }
                     pre.command #command tabindex="0" {}
+                    p.quiet.small { code { "FILE" } " is your approver’s private key. Run it beside the gate’s configuration, or add " code { "--config" } "." }
                     div.buttons { button #copy type="button" { "Copy" } }
                 }
             }

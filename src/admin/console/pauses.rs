@@ -27,7 +27,7 @@ pub(super) async fn page(State(console): Shared, Extension(visitor): Extension<V
                     div.buttons { button.danger { "Pause now" } }
                 }
             } @else { (empty("You can only look", "Pausing takes a group under `oidc.approvers`.")) }
-            div.stack #pauses data-live=(version(pauses.iter().map(|pause| pause.id))) data-follow {
+            div.stack.urgent[!pauses.is_empty()] #pauses data-live=(version(pauses.iter().map(|pause| pause.id))) data-follow {
                 @for pause in &pauses {
                     section.card {
                         h2 { "Paused: " (prose(&pause.scope.to_string())) }

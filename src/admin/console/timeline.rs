@@ -41,7 +41,7 @@ pub(super) fn timeline(view: &CaseView, case: &Case, call: Option<&Call>) -> Mar
             tone,
             html! {
                 "Readback: " (readback.result)
-                @for finding in &readback.findings { div.small { (prose(&finding.to_string())) } }
+                @for finding in &readback.findings { div.small.sentence { (prose(&finding.to_string())) } }
             },
         ));
     }

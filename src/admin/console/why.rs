@@ -15,7 +15,7 @@ use crate::{
         trial::{Example, Judged, Trial},
     },
     policy::Standing,
-    protocol::hook::Disk,
+    protocol::{Protocol, hook::Disk},
 };
 
 pub(super) async fn page(State(console): Shared, Extension(visitor): Extension<Visitor>, form: Bytes) -> Page {
@@ -23,13 +23,15 @@ pub(super) async fn page(State(console): Shared, Extension(visitor): Extension<V
         let loaded = console.gate.loaded();
         let (config, typed) = (&loaded.config, |name| field(&form, name).unwrap_or_default());
         let callers: Vec<_> = config.trust.callers.names().collect();
+        let http = config.upstreams.values().find(|it| it.protocol == Protocol::Http);
+        let upstream = http.map_or("upstream", |it| &it.name);
         let body = html! {
             (heading("Why", "Paste a call to see which rules it meets. Nothing is sent, and no receipts or approvals are assumed."))
             div.halves {
                 form.card method="post" action="#answer" {
                     label for="call" { "Call" }
-                    input.mono #call name="call" required value=(typed("call")) autocapitalize="off" spellcheck="false"
-                        placeholder="POST /payments/v1/refunds";
+                    textarea.mono #call name="call" rows="2" required autocapitalize="off" spellcheck="false"
+                        placeholder={ "POST /" (upstream) "/path, or a curl command" } { (typed("call")) }
                     label for="body" { "Arguments as JSON, or a form" }
                     textarea.mono #body name="body" rows="6" spellcheck="false" placeholder=r#"{"amount": 20000}"# { (typed("body")) }
                     label for="headers" { "Headers, one on each line" }
@@ -41,7 +43,7 @@ pub(super) async fn page(State(console): Shared, Extension(visitor): Extension<V
                     div.buttons { button.primary { "Explain" } }
                 }
                 @if form.is_empty() {
-                    (empty("No call yet", "Write `METHOD /upstream/path` for an API, or `upstream tool` for an MCP server or an agent’s hook."))
+                    (empty("No call yet", "Paste a curl command. Or write `METHOD /upstream/path` for an API, or `upstream tool` for an MCP server or an agent’s hook."))
                 } @else {
                     @match example(&form).and_then(|example| Trial::read(example, config, &NoDisk)) {
                         Ok(trial) => { (answer(&trial, config)) }
@@ -80,10 +82,18 @@ fn example(form: &[u8]) -> Result<Example, String> {
     // Text copied from a file may begin with its byte order mark.
     let pasted = |name| field(form, name).map(|text| text.trim_start_matches('\u{feff}').trim_start().to_owned());
     let (body, headers) = (pasted("body"), pasted("headers").unwrap_or_default());
+    let (caller, call) = (field(form, "caller"), pasted("call").unwrap_or_default());
+    match Example::of_curl(&call) {
+        Some(_) if body.is_some() || !headers.is_empty() => {
+            return Err("a curl command has its own body and headers: empty the other fields".into());
+        }
+        Some(curl) => return Ok(Example { caller, ..curl? }),
+        None => {}
+    }
     let is_json = body.as_ref().is_some_and(|body| body.starts_with(['{', '[']));
     Ok(Example {
-        caller: field(form, "caller"),
-        words: pasted("call").unwrap_or_default().split_whitespace().map(Into::into).collect(),
+        caller,
+        words: call.split_whitespace().map(Into::into).collect(),
         headers: Example::headers(headers.lines().filter(|line| !line.trim().is_empty()))?,
         data: body.clone().filter(|_| !is_json).map(Into::into),
         args: body.filter(|_| is_json),
@@ -104,6 +114,12 @@ fn answer(trial: &Trial, config: &Config) -> Markup {
 }
 
 fn decision(title: &str, judged: &Judged, rules: &[Standing]) -> Markup {
+    /// A pack has dozens of rules, and more than this many would bury the answer.
+    const FEW: usize = 8;
+    let (met, others): (Vec<_>, Vec<_>) = rules.iter().partition(|rule| rule.applies);
+    let list = |rules: &[&Standing]| {
+        html! { ul.plain { @for rule in rules { li { code { (text(&rule.rule)) } ": " (prose(&rule.why)) } } } }
+    };
     html! {
         section.card {
             div.title {
@@ -111,12 +127,11 @@ fn decision(title: &str, judged: &Judged, rules: &[Standing]) -> Markup {
                 (verdict(judged.report.decision))
             }
             @for sentence in account(judged) { p.sentence { (prose(&sentence)) } }
-            @for (applies, title) in [(true, "Rules that apply"), (false, "Rules that do not")] {
-                @if rules.iter().any(|rule| rule.applies == applies) {
-                    h3 { (title) }
-                    ul.plain { @for rule in rules.iter().filter(|rule| rule.applies == applies) {
-                        li { code { (text(&rule.rule)) } ": " (prose(&rule.why)) }
-                    } }
+            @if !met.is_empty() { h3 { "Rules that apply" } (list(&met)) }
+            @if !others.is_empty() {
+                details.others open[met.is_empty() || others.len() <= FEW] {
+                    summary { h3 { "Rules that do not apply · " (others.len()) } }
+                    (list(&others))
                 }
             }
         }

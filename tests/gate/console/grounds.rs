@@ -63,9 +63,10 @@ fn a_case_shows_its_grants_and_offers_no_approval_that_only_an_owner_can_give() 
     gate.folder.key_pair("keys/olga");
     gate.configure("owners: { olga: { key: keys/olga.pub } }\nrules: [{ name: all, then: allow, grant: mandate }]");
     gate.launch();
-    gate.run("grant mandate --key keys/olga.key --to agent --for 1h --autonomy prepare --post").exits(0);
+    gate.run("grant mandate --key keys/olga.key --to agent --for 1h --upstream api --autonomy prepare --post").exits(0);
     let case = gate.post("/api/pay", "{}").send().refused("prepared").case();
-    let shown = page(&gate, &case).says("Authority").says("autonomy: prepare").says("mandate").says("only an owner");
+    let shown = page(&gate, &case).says("Authority").says("Autonomy: prepare").says("only an owner");
+    let shown = shown.says("A mandate from <strong>olga</strong> to agent").says("Only the upstreams <code>api");
     assert!(!shown.text().contains(">Approve<"));
 }
 
@@ -124,6 +125,24 @@ fn the_why_box_says_what_explain_says_and_sends_nothing() {
     }
     why(&browser, &[("call", "ops drop")]).says("by rule <code>drops").says(">Block<");
     assert_eq!((gate.upstream.count(), gate.open_cases().len()), (0, 0));
+}
+
+#[test]
+fn the_why_box_reads_a_curl_command() {
+    let when = "int(args.amount) > 100 && headers['x-team'] == 'a b'";
+    let gate =
+        Gate::start(&format!("rules: [{{ name: big, match: {{ method: PUT }}, when: \"{when}\", then: hold }}]"));
+    let (browser, url) = (Browser::sign_in(&gate), format!("{}/api/refunds", gate.addresses().listen));
+    let ask = |rest: &str| why(&browser, &[("call", &format!("$ curl -fsS -w '\\n' \\\r\n  {url} {rest}"))]);
+    for body in ["-d note=1 --data amount=500", r#"--json '{"amount": 500}'"#] {
+        ask(&format!("-XPUT -H 'X-Team: a b' {body}")).says("Hold for a person");
+        ask(&format!("-H 'X-Team: a b' {body}")).says(">Block<");
+    }
+    ask("-d @refund.json").says("no file is read here");
+    ask("--form a=b").says("cannot be read at <code>--form");
+    ask("-d 'a").says("missing closing quote");
+    why(&browser, &[("call", &format!("curl {url}")), ("body", "a=1")]).says("empty the other fields");
+    assert_eq!(gate.upstream.count(), 0);
 }
 
 #[test]
