@@ -55,6 +55,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let by = if rules.is_empty() { "no rule".into() } else { rules.join(", ") };
         say(visible(&format!("Collector `{name}` is asked by {by}.")))?;
     }
+    if let Some(oidc) = config.oidc.as_ref().filter(|oidc| !oidc.approvers.is_empty()) {
+        say(visible(&format!("Members of `{}` at {} approve too.", oidc.approvers.join("`, `"), oidc.issuer)))?;
+    }
     match config.mode {
         Mode::Shadow => say("The file is in shadow mode: every call is forwarded.")?,
         Mode::Enforce if shadow_rules == rules => say("No rule is enforced, so every call is blocked.")?,

@@ -289,6 +289,7 @@ fn a_test_names_a_member_by_group_and_person() {
     let tests = "tests:
   - { name: two, call: POST /api/refunds, approvals: [finance/ann, finance/bob], expect: proceed }
   - { name: one, call: POST /api/refunds, approvals: [finance/ann, sre/sam], expect: escalate }";
+    folder.run("check").exits(0).says("Members of `finance`, `sre` at https://id.example.com approve");
     folder.write("tests.yaml", tests);
     folder.run("test tests.yaml").exits(0);
 }
