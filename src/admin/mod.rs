@@ -67,7 +67,7 @@ fn router(gate: Arc<Gate>, token: &str) -> Router {
     receipts_route()
         .route("/openapi.json", get(async move || description))
         .merge(api.open)
-        .merge(api.operator.route_layer(with_token))
+        .merge(api.operator.route_layer(middleware::from_fn_with_state(gate.clone(), catch_up)).route_layer(with_token))
         .with_state(gate)
         .merge(console.routes())
 }
@@ -83,6 +83,13 @@ async fn authenticate(State(token): State<blake3::Hash>, request: Request, next:
     let error =
         ApiError(StatusCode::UNAUTHORIZED, "send the contents of data_dir/admin.token as a bearer token".into());
     ([(header::WWW_AUTHENTICATE, "Bearer")], error).into_response()
+}
+
+/// An operator who was just answered by another replica sees the same here.
+async fn catch_up(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
+    // What needs the ledger fails by itself, and the rest should work without.
+    let _away = gate.catch_up().await;
+    next.run(request).await
 }
 
 async fn ready(State(gate): State<Arc<Gate>>) -> Result<&'static str, ApiError> {
@@ -101,12 +108,12 @@ struct Listing {
 }
 
 async fn cases(State(gate): State<Arc<Gate>>, Query(listing): Query<Listing>) -> Api<Vec<CaseView>> {
-    Ok(Json(gate.cases(listing.all)?))
+    Ok(Json(gate.cases(listing.all).await?))
 }
 
 async fn case(State(gate): State<Arc<Gate>>, Path(id): Path<String>) -> Api<CaseView> {
-    let case = id.parse().ok().map(|id| gate.case(id)).transpose()?.flatten();
-    Ok(Json(case.ok_or_else(|| Declined::NotFound(format!("case {}", excerpt(&id))))?))
+    let missing = || Declined::NotFound(format!("case {}", excerpt(&id)));
+    Ok(Json(gate.case(id.parse().map_err(|_| missing())?).await?.ok_or_else(missing)?))
 }
 
 async fn order(State(gate): State<Arc<Gate>>, body: Result<Json<Envelope>, JsonRejection>) -> Api<CaseView> {

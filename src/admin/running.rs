@@ -21,7 +21,7 @@ use crate::{
     config::Config,
     gate::Gate,
     ledger::Identity,
-    proxy::{ApiError, Forward, Listener, Proxy, Server, check_host, route_to, serve_bridges},
+    proxy::{ApiError, Authority, Forward, Listener, Proxy, Server, check_host, route_to, serve_bridges},
     upstream::Body,
 };
 
@@ -86,6 +86,11 @@ impl Running {
     /// Needs a tokio runtime, which then runs the accept loops and the upkeep.
     pub fn start(config: Config) -> anyhow::Result<Self> {
         let data_dir = config.data_dir.clone();
+        if config.postgres.is_some() {
+            // Made before the ledger opens, so that the first replica's become everyone's.
+            Authority::open(&data_dir)?;
+            token(&data_dir.join(Addresses::TOKEN_FILE))?;
+        }
         let gate = Gate::open(config)?;
         // A file left by a gate that was killed would point commands at ports that are anyone's now.
         let _absent = fs::remove_file(data_dir.join(Addresses::FILE));

@@ -24,6 +24,7 @@ mod hook;
 mod init;
 mod inject;
 mod keygen;
+mod ledger;
 mod man;
 mod mcp;
 mod notify;
@@ -97,6 +98,7 @@ pub fn main() -> ExitCode {
         Command::Resume(args) => resume::run(args),
         Command::Tools(args) => tools::run(args),
         Command::Audit(args) => audit::run(args),
+        Command::Ledger(args) => ledger::run(args),
         Command::Replay(args) => replay::run(args),
         Command::Assess(args) => assess::run(args),
         Command::Reconcile(args) => reconcile::run(args),
@@ -168,6 +170,7 @@ enum Command {
     Resume(resume::Args),
     Tools(tools::Args),
     Audit(audit::Args),
+    Ledger(ledger::Args),
     Replay(replay::Args),
     Assess(assess::Args),
     Reconcile(reconcile::Args),

@@ -44,6 +44,8 @@ impl Challenge {
             previous: self.previous,
             policy: self.policy,
             state: RunState::Waiting,
+            owner: None,
+            topic: None,
             detail: None,
             started_at: None,
             ended_at: None,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{
     Config, Mode, Passthrough, Problem, Source, callers, collectors, content, freshness, github, grants, include,
-    inhibitor, limits,
+    inhibitor, ledger, limits,
     listeners::{Address, Listeners},
     notify, oidc, providers, rules, tls, trust, upstreams,
     yaml::{At, List, Optional, Span, section},
@@ -31,6 +31,8 @@ pub(super) struct File {
     hosts: Optional<List>,
     /// The folder of the journal and its index. Default: data.
     data_dir: Optional<String>,
+    /// Keep the ledger in PostgreSQL, for replicas to share. Default: in data_dir.
+    ledger: Optional<ledger::Section>,
     /// Default: enforce.
     mode: Optional<Mode>,
     /// How long a held caller waits before it is told "not yet". Default: 25s.
@@ -137,6 +139,7 @@ impl File {
             rules: shadow.as_ref().unwrap_or(&enforced).rules().iter().map(|rule| &*rule.name).collect(),
         };
         let notifiers = notify::check(&self.notify, &names, source)?;
+        let postgres = self.ledger.as_ref().map(|ledger| ledger.check(source).map(Into::into)).transpose()?;
         let (files, digest) = source.files();
         Ok(Config {
             path: source.path().into(),
@@ -147,6 +150,7 @@ impl File {
             tls,
             hosts: listeners.hosts,
             data_dir,
+            postgres,
             mode,
             wait: self.wait.or(Span(Duration::from_secs(25))).0,
             retention: self.retention.above_zero()?.unwrap_or(Duration::from_hours(7 * 24)),

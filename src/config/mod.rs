@@ -21,6 +21,7 @@ pub mod github;
 mod grants;
 mod include;
 mod inhibitor;
+mod ledger;
 mod limits;
 mod listeners;
 pub mod notify;
@@ -57,6 +58,7 @@ pub use github::GitHub;
 use http::Uri;
 pub use include::PACKS;
 pub use inhibitor::{Inhibitor, Scoring};
+pub use ledger::Postgres;
 pub use oidc::Oidc;
 pub use passthrough::Passthrough;
 pub use probe::Probe;
@@ -87,6 +89,8 @@ pub struct Config {
     /// Lower-case names by which the listeners may be reached, besides `localhost` and addresses.
     pub hosts: Vec<String>,
     pub data_dir: PathBuf,
+    /// Where the ledger is kept, if not in `data_dir`.
+    pub postgres: Option<Arc<Postgres>>,
     pub mode: Mode,
     pub wait: Duration,
     pub retention: Duration,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    action::Digest,
+    action::{Digest, Id},
     evidence::{Assessment, Doubts, Standing, Verdict, Voice},
     policy::{Asked, Demand},
 };
@@ -35,6 +35,12 @@ pub struct Run {
     /// The digest of the configuration.
     pub policy: Digest,
     pub state: RunState,
+    /// In a shared ledger, the replica that asks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Id>,
+    /// There too: what it is the only one to ask about just now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic: Option<Digest>,
     /// Holdpoint's own words. Agents read them, so they never quote a collector's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,

@@ -12,7 +12,7 @@ use crate::{
     decision::{Report, decide},
     evidence::Envelope,
     ledger::{
-        Error, Query, Seen,
+        Error, Query, Seen, Turn,
         record::{CallState, Case, CaseState, Prior, ReadBack},
     },
     policy::Ruling,
@@ -88,8 +88,8 @@ pub enum Declined {
 
 impl Gate {
     /// The open cases, oldest first; with `closed`, then those that ended lately.
-    pub fn cases(&self, closed: bool) -> Result<Vec<CaseView>, Error> {
-        self.review_due();
+    pub async fn cases(&self, closed: bool) -> Result<Vec<CaseView>, Error> {
+        self.review_due().await;
         let mut cases = self.ledger.open_cases();
         cases.sort_by_key(|case| case.opened_at);
         for id in self.ledger.recently_closed().into_iter().filter(|_| closed) {
@@ -99,8 +99,8 @@ impl Gate {
     }
 
     /// One case in full, judged afresh.
-    pub fn case(&self, id: Id) -> Result<Option<CaseView>, Error> {
-        let Some((case, report)) = self.review(id, None)? else { return Ok(None) };
+    pub async fn case(&self, id: Id) -> Result<Option<CaseView>, Error> {
+        let Some((case, report)) = self.review(&self.ledger.turn().await?, id, None)? else { return Ok(None) };
         let (call, action) = (self.ledger.call_of(id)?.map(|call| call.state), self.ledger.action_of(&case)?);
         let unseal = |prior| self.ledger.unseal_state(id, prior);
         let (prior, drift) = (case.prior.iter().map(unseal).collect(), case.drift.as_ref().map(unseal));
@@ -115,8 +115,8 @@ impl Gate {
     }
 
     /// Whether there is such a case, and it is this caller's.
-    pub fn is_case_of(&self, id: Id, caller: &Caller) -> Result<bool, Error> {
-        Ok(self.ledger.case(id)?.is_some_and(|case| case.caller == *caller))
+    pub async fn is_case_of(&self, id: Id, caller: &Caller) -> Result<bool, Error> {
+        Ok(self.ledger.turn().await?.case(id)?.is_some_and(|case| case.caller == *caller))
     }
 
     /// Where a case stands, once it has moved on or `wait` has passed. A case that is not held answers at once.
@@ -125,7 +125,7 @@ impl Gate {
         let mut first = None;
         loop {
             let mut changes = self.ledger.watch(id);
-            let Some((case, report)) = self.review(id, None)? else { return Ok(None) };
+            let Some((case, report)) = self.review(&self.ledger.turn().await?, id, None)? else { return Ok(None) };
             let held = matches!(case.state, CaseState::Collecting | CaseState::Escalated);
             let changed = held
                 && *first.get_or_insert(case.state) == case.state
@@ -154,28 +154,35 @@ impl Gate {
         let id = signed.order.case;
         let missing = || Declined::NotFound(format!("case {id}"));
         let position = loop {
-            let (case, report) = self.review(id, None)?.ok_or_else(missing)?;
+            let turn = self.ledger.turn().await?;
+            let (case, report) = self.review(&turn, id, None)?.ok_or_else(missing)?;
             self.check_order(&case, &report, &signed)?;
-            match self.ledger.order(&case, report, signed.clone(), proof) {
+            match turn.order(&case, report, signed.clone(), proof) {
                 Err(Error::Conflict) => {}
                 ordered => break ordered?,
             }
         };
         tracing::info!(case = %id, approver = signed.approver, verb = %signed.order.verb, "carried out an order");
         self.ledger.durable(position).await?;
-        self.case(id)?.ok_or_else(missing)
+        self.case(id).await?.ok_or_else(missing)
     }
 
-    pub(super) fn review_due(&self) {
-        for case in self.ledger.due_cases() {
-            if let Err(error) = self.review(case, None) {
-                return tracing::debug!(%error, %case, "cannot judge a case again");
+    pub(super) async fn review_due(&self) {
+        for cases in self.ledger.due_cases().chunks(CASES_PER_TURN) {
+            let review = |turn| cases.iter().try_for_each(|case| self.review(&turn, *case, None).map(drop));
+            if let Err(error) = self.ledger.turn().await.and_then(review) {
+                return tracing::debug!(%error, "cannot judge a case again");
             }
         }
     }
 
     /// Decides a waiting case afresh, under `ruling` if the rules have changed, and records a change of state.
-    pub(super) fn review(&self, id: Id, ruling: Option<&Ruling>) -> Result<Option<(Arc<Case>, Report)>, Error> {
+    pub(super) fn review(
+        &self,
+        turn: &Turn<'_>,
+        id: Id,
+        ruling: Option<&Ruling>,
+    ) -> Result<Option<(Arc<Case>, Report)>, Error> {
         loop {
             let Some(case) = self.ledger.case(id)? else { return Ok(None) };
             if !case.is_waiting() {
@@ -185,7 +192,7 @@ impl Gate {
             let query = Query { caller: &case.caller, upstream: &case.upstream, ruling, key: None, leg: None };
             let seen = self.ledger.look_up(query)?;
             let report = decide(ruling, &seen.facts, &self.loaded().config.trust, seen.now).into_report();
-            match self.update_case(&case, query, &seen, &report) {
+            match update_case(turn, &case, query, &seen, &report) {
                 Ok(_) if self.ledger.case(id)?.is_some_and(|now| Arc::ptr_eq(&now, &case)) => {
                     return Ok(Some((case.clone(), report)));
                 }
@@ -193,20 +200,6 @@ impl Gate {
                 Err(error) => return Err(error),
             }
         }
-    }
-
-    pub(super) fn update_case(
-        &self,
-        case: &Case,
-        query: Query<'_>,
-        seen: &Seen,
-        report: &Report,
-    ) -> Result<CaseState, Error> {
-        let state = self.ledger.update_case(case, query, seen, report)?;
-        if state != case.state {
-            tracing::info!(case = %case.id, upstream = &*case.upstream, state = state.as_str(), "a case moved on");
-        }
-        Ok(state)
     }
 
     fn with_readback(&self, case: &Case, report: Report) -> Result<CaseView, Error> {
@@ -270,6 +263,23 @@ impl Gate {
         };
         Err(Declined::Inapplicable(why))
     }
+}
+
+/// Other replicas wait for as long as a turn lasts.
+pub(super) const CASES_PER_TURN: usize = 64;
+
+pub(super) fn update_case(
+    turn: &Turn<'_>,
+    case: &Case,
+    query: Query<'_>,
+    seen: &Seen,
+    report: &Report,
+) -> Result<CaseState, Error> {
+    let state = turn.update_case(case, query, seen, report)?;
+    if state != case.state {
+        tracing::info!(case = %case.id, upstream = &*case.upstream, state = state.as_str(), "a case moved on");
+    }
+    Ok(state)
 }
 
 fn view(case: &Case, report: Report) -> CaseView {

@@ -13,7 +13,7 @@ use crate::{
     action::{Action, Digest, Id},
     collect::Challenge,
     decision::{Collection, Next, Report, Run, RunState, Weighed},
-    ledger::{Error, record::Case},
+    ledger::{Error, Turn, record::Case},
     policy::{Asked, Demand},
 };
 
@@ -73,6 +73,9 @@ impl Gate {
     }
 }
 
+/// How often a shared ledger that is away is tried.
+pub(super) const AWAY: Duration = Duration::from_millis(500);
+
 struct Rounds<'a> {
     gate: &'a Arc<Gate>,
     id: Id,
@@ -98,13 +101,17 @@ impl Rounds<'_> {
         loop {
             let mut changes = self.gate.ledger.watch(self.id);
             self.running.retain(|_, task| !task.is_finished());
-            let reviewed = self.gate.review(self.id, None)?.filter(|(case, _)| case.is_waiting());
-            let Some((case, report)) = reviewed else { return Ok(()) };
-            if self.tidy(&case)? {
-                continue;
-            }
-            let pause = self.advance(&case, &report, caller.take())?;
-            drop((case, report));
+            let pause = match self.gate.ledger.turn().await {
+                Err(_) => AWAY,
+                Ok(turn) => {
+                    let reviewed = self.gate.review(&turn, self.id, None)?.filter(|(case, _)| case.is_waiting());
+                    let Some((case, report)) = reviewed else { return Ok(()) };
+                    if self.tidy(&turn, &case)? {
+                        continue;
+                    }
+                    self.advance(&turn, &case, &report, caller.take())?
+                }
+            };
             tokio::select! {
                 biased;
                 Some(action) = callers.recv() => caller = Some(action),
@@ -116,7 +123,7 @@ impl Rounds<'_> {
     }
 
     /// Stops what the rules no longer ask, and marks the runs that lost their owner. True if that changed the case.
-    fn tidy(&mut self, case: &Case) -> Result<bool, Error> {
+    fn tidy(&mut self, turn: &Turn<'_>, case: &Case) -> Result<bool, Error> {
         let asked = |question: Digest| {
             case.ruling
                 .treatment
@@ -124,12 +131,14 @@ impl Rounds<'_> {
                 .any(|demand| demand.collect.iter().any(|it| demand.question(it) == question))
         };
         self.running.extract_if(|question, _| !asked(*question)).for_each(|(_, task)| task.abort());
-        let orphaned = |run: &Run| run.state.is_under_way() && !self.running.contains_key(&run.question);
+        let orphaned = |run: &Run| {
+            run.state.is_under_way() && !self.running.contains_key(&run.question) && !turn.is_peer(run.owner)
+        };
         if !case.collection.runs.iter().any(|run| orphaned(run) || !asked(run.question)) {
             return Ok(false);
         }
         let now = self.gate.ledger.now();
-        self.gate.ledger.change_collection(self.id, |collection| {
+        turn.change_collection(self.id, |collection| {
             collection.runs.retain(|run| asked(run.question));
             for run in collection.runs.iter_mut().filter(|run| orphaned(run)) {
                 (run.state, run.ended_at) = (RunState::Interrupted, Some(now));
@@ -141,7 +150,13 @@ impl Rounds<'_> {
     }
 
     /// Starts a round of whatever is due, and says how long nothing else will be.
-    fn advance(&mut self, case: &Case, report: &Report, caller: Option<Action>) -> Result<Duration, Error> {
+    fn advance(
+        &mut self,
+        turn: &Turn<'_>,
+        case: &Case,
+        report: &Report,
+        caller: Option<Action>,
+    ) -> Result<Duration, Error> {
         let (now, has_caller) = (self.gate.ledger.now(), caller.is_some());
         self.real = caller.map(Arc::new).or(self.real.take());
         let each = case.ruling.treatment.demands().zip(&report.evidence).flat_map(|(demand, weighed)| {
@@ -154,14 +169,14 @@ impl Rounds<'_> {
             Next::WithCaller => has_caller,
         });
         if !due.is_empty() {
-            self.start(case, due)?;
+            self.start(turn, case, due)?;
         }
         let retry = later.iter().filter_map(|due| if let Next::Retry(at) = due.next { Some(at) } else { None }).min();
         self.real.take_if(|_| self.running.is_empty() && retry.is_none());
         Ok(retry.map_or(Duration::MAX, |at| at.duration_since(now).unsigned_abs()))
     }
 
-    fn start(&mut self, case: &Case, mut due: Vec<Due<'_>>) -> Result<(), Error> {
+    fn start(&mut self, turn: &Turn<'_>, case: &Case, mut due: Vec<Due<'_>>) -> Result<(), Error> {
         let (gate, loaded) = (self.gate, self.gate.loaded());
         let action = match &self.real {
             Some(real) => Some(real.clone()),
@@ -183,9 +198,9 @@ impl Rounds<'_> {
             return Ok(());
         }
         let mut challenges = Vec::new();
-        gate.ledger.change_collection(self.id, |collection| {
+        turn.change_collection(self.id, |collection| {
             collection.rounds += 1;
-            challenges.extend(due.iter().map(|due| due.enter(collection, case, &loaded)));
+            challenges.extend(due.iter().map(|due| due.enter(collection, case, &loaded, turn.replica_id())));
         })?;
         for (due, challenge) in due.iter().zip(challenges) {
             let (question, max_age) = (due.demand.question(due.asked), due.demand.thresholds.max_age);
@@ -199,7 +214,7 @@ impl Rounds<'_> {
 
 impl Due<'_> {
     /// Puts a new run in the place of the last, and chains its challenge to the case's.
-    fn enter(&self, collection: &mut Collection, case: &Case, loaded: &Loaded) -> Challenge {
+    fn enter(&self, collection: &mut Collection, case: &Case, loaded: &Loaded, owner: Option<Id>) -> Challenge {
         let Self { demand, asked, weighed, next } = self;
         let standing = weighed.assessment.voices.iter().filter(|voice| asked.classifies && voice.standing.stands());
         let challenge = Challenge {
@@ -219,7 +234,13 @@ impl Due<'_> {
         // A classifier cannot take a doubt back.
         let (passes, doubts) = last.filter(|_| asked.classifies).map(|it| (it.passes, it.doubts)).unwrap_or_default();
         collection.last_challenge = Some(challenge.id());
-        collection.runs.push(Run { retries: rounds.saturating_sub(1), passes, doubts, ..challenge.run(question) });
+        collection.runs.push(Run {
+            retries: rounds.saturating_sub(1),
+            passes,
+            doubts,
+            owner,
+            ..challenge.run(question)
+        });
         challenge
     }
 }

@@ -82,7 +82,7 @@ impl Gate {
         }
         let (id, approver) = (passkey.id(), passkey.approver.name);
         let new = Enrolled { id, approver, enrolment: envelope, counter: 0, removed: false, carried: false };
-        let position = self.ledger.change_passkey(id, |known| match known {
+        let position = self.ledger.turn().await?.change_passkey(id, |known| match known {
             None => Ok(new.clone()),
             Some(known) if known.removed => {
                 Err(Declined::Inapplicable("this passkey was removed: make another".into()))
@@ -95,7 +95,7 @@ impl Gate {
     }
 
     pub async fn remove_passkey(&self, id: Digest) -> Result<(), Declined> {
-        let position = self.ledger.change_passkey(id, |known| {
+        let position = self.ledger.turn().await?.change_passkey(id, |known| {
             let known = known.filter(|it| !it.removed).ok_or_else(|| Declined::NotFound(format!("passkey {id}")))?;
             Ok::<_, Declined>(Enrolled { removed: true, ..known.clone() })
         })?;
@@ -104,7 +104,7 @@ impl Gate {
     }
 
     /// The approver whose passkey has signed `statement` at `origin`, and the enrolment that says so.
-    pub fn asserted(
+    pub async fn asserted(
         &self,
         assertion: &Assertion,
         statement: &str,
@@ -116,7 +116,7 @@ impl Gate {
             .filter_map(|it| Some((Passkey::verify(&it.enrolment, &loaded.config.trust.approvers).ok()?, it.enrolment)))
             .find(|(passkey, _)| passkey.enrolment.credential.id == assertion.credential)
             .ok_or_else(unknown)?;
-        self.ledger.change_passkey(passkey.id(), |known| {
+        self.ledger.turn().await?.change_passkey(passkey.id(), |known| {
             let known = known.filter(|it| !it.removed).ok_or_else(unknown)?;
             let counter = passkey.check(assertion, statement, origin, known.counter).map_err(unsigned)?;
             Ok::<_, Declined>(Enrolled { counter, ..known.clone() })

@@ -58,7 +58,28 @@ impl Flight {
         answered
     }
 
-    /// Records the outcome, and waits for the disk if the call's answer is stored.
+    /// A shared ledger may be away. The caller is kept waiting only for a while, but the outcome is kept for its retry.
+    async fn finish(
+        &self,
+        claim: Claim,
+        outcome: Outcome,
+        caller: &mut Caller,
+        unrecorded: impl Fn() -> Box<Refusal>,
+    ) -> Result<Delivery, Error> {
+        const PATIENCE: Duration = Duration::from_secs(20);
+        let give_up = async {
+            sleep(PATIENCE).await;
+            Box::pin(refuse(std::mem::replace(caller, Caller::Gone), &self.dialect, unrecorded())).await;
+            self.gate.stopping.cancelled().await;
+        };
+        tokio::select! {
+            biased;
+            finished = self.gate.ledger.finish(claim, outcome) => finished,
+            () = give_up => Err(Error::Lost),
+        }
+    }
+
+    /// Acts on the outcome, and waits for the disk if the call's answer is stored.
     async fn record(&mut self, finished: Result<Delivery, Error>) -> Result<Delivery, Error> {
         let delivery = finished?;
         let call = delivery.call();
@@ -68,10 +89,10 @@ impl Flight {
             tracing::warn!(upstream = &*call.upstream, call = call.summary, case, cause, "an outcome is unknown");
         }
         self.reader.take().into_iter().for_each(|reader| reader.start(&self.gate, call));
-        let receipt =
-            if call.attests.is_empty() || call.wants_readback() { None } else { self.gate.attest(call, None) };
-        if let Some(position) = receipt.or(call.is_stored().then(|| delivery.position())) {
-            self.gate.ledger.durable(position).await?;
+        let attests = !call.attests.is_empty() && !call.wants_readback();
+        let receipt = if attests { Box::pin(self.gate.attest(call, None)).await } else { None };
+        if let Some(written) = receipt.or(call.is_stored().then(|| delivery.written())) {
+            self.gate.ledger.durable(written).await?;
         }
         Ok(delivery)
     }
@@ -89,7 +110,7 @@ impl Flight {
         };
         let outcome = Outcome::resumed(resumed.response);
         self.witness(&outcome).await;
-        let settled = self.gate.ledger.settle(&unknown, outcome).transpose();
+        let settled = self.gate.ledger.turn().await.and_then(|turn| turn.settle(&unknown, outcome)).transpose();
         if let Some(settled) = settled {
             match self.record(settled).await {
                 Ok(delivery) => Courier::new(self.gate.clone(), delivery).arrive(),
@@ -129,7 +150,9 @@ struct Ending {
 impl Attempt {
     async fn run(mut self, permit: Permit, arrived: Option<Instant>, span: Span) {
         let (gate, route) = (self.flight.gate.clone(), self.flight.route.clone());
-        if let Err(error) = gate.ledger.durable(self.claim.position()).await {
+        if let Err(error) = gate.ledger.secure(&self.claim).await {
+            // A journal that has stopped for good cannot say so, and the next start finds the call unknown.
+            let _unrecorded = gate.ledger.release(self.claim);
             return reply(self.caller, Err(error.into()), None);
         }
         let request = self.prepare(permit);
@@ -262,11 +285,12 @@ impl Attempt {
     }
 
     async fn conclude(self, ending: Ending, span: Span) {
-        let Self { mut flight, claim, caller, line, .. } = self;
+        let Self { mut flight, claim, mut caller, line, .. } = self;
         let Ending { outcome, head, rest, unsent, resumable, resumed } = ending;
         let digest = claim.call().digest;
         flight.witness(&outcome).await;
-        let finished = flight.gate.ledger.finish(claim, outcome);
+        let unrecorded = || precedent::unknown("Holdpoint could not record it", false).about(digest, None);
+        let finished = flight.finish(claim, outcome, &mut caller, unrecorded).await;
         let recorded = flight.record(finished).await;
         traces::concluded(span, recorded.as_ref().ok().map(Delivery::call));
         drop(resumed);
@@ -274,8 +298,7 @@ impl Attempt {
             Ok(delivery) => delivery,
             Err(error) => {
                 tracing::error!(%error, "cannot record an outcome");
-                let refusal = precedent::unknown("Holdpoint could not record it", false).about(digest, None);
-                return refuse(caller, &flight.dialect, refusal).await;
+                return refuse(caller, &flight.dialect, unrecorded()).await;
             }
         };
         let call = delivery.call();

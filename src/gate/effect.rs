@@ -10,6 +10,7 @@ use tokio::{sync::watch, time::Instant};
 use super::{
     Authenticated, Gate, Loaded,
     call::{Answered, Note, no_permit},
+    cases::update_case,
     dispatch::Flight,
     pause::paused,
     precedent::{self, Precedent, precedent},
@@ -24,7 +25,7 @@ use crate::{
     config::Mode,
     decision::{Decision, Heard, Opinion, Report, Verdict, Withheld, decide},
     ledger::{
-        Claim, Earlier, Error, Position, Purpose, Query, Seen,
+        Claim, Earlier, Error, Position, Purpose, Query, Seen, Turn,
         record::{CallState, CaseState, Readings, within},
     },
     policy::Ruling,
@@ -48,6 +49,8 @@ pub(super) struct Effect<'a> {
     /// The case that it has joined, and a hint about another one.
     case: Option<Id>,
     hint: Option<String>,
+    /// Its rules have changed since it last looked at its case.
+    reloaded: bool,
     /// Whether its action had a waiting case when it was last looked up.
     cased: bool,
     /// What was read for the very next step.
@@ -100,6 +103,7 @@ impl<'a> Effect<'a> {
             counted: None,
             case: None,
             hint: None,
+            reloaded: false,
             cased: false,
             readings: None,
             opinions: None,
@@ -124,7 +128,7 @@ impl<'a> Effect<'a> {
             {
                 break (refusal.about(self.action.digest(), self.case), None);
             }
-            let step = match self.step() {
+            let step = match gate.ledger.turn().await.and_then(|turn| self.step(&turn)) {
                 Err(Error::Conflict) => continue,
                 Err(Error::Paused(pause)) => break (paused(&pause).about(self.action.digest(), self.case), None),
                 step => step?,
@@ -173,8 +177,8 @@ impl<'a> Effect<'a> {
         Err(refusal)
     }
 
-    fn step(&mut self) -> Result<Step, Error> {
-        let mut seen = self.gate.ledger.look_up(self.query())?;
+    fn step(&mut self, turn: &Turn<'_>) -> Result<Step, Error> {
+        let mut seen = turn.look_up(self.query())?;
         let arrived = *self.first_seen.get_or_insert(seen.end);
         seen.facts.continues = seen.interim.is_some();
         seen.facts.heard.add(self.opinions.as_deref().unwrap_or_default(), self.action.confidence());
@@ -185,23 +189,23 @@ impl<'a> Effect<'a> {
         let found =
             if self.action.is_hook() { super::hook::precedent(&seen) } else { precedent(self.query(), &seen, arrived) };
         let earlier = match found {
-            Precedent::None => return self.decide(&seen),
+            Precedent::None => return self.decide(turn, &seen),
             Precedent::Unknown(earlier) => earlier.clone(),
             Precedent::Suspect(lost) if self.manner.key.is_none() && self.can_resend(lost[0], &seen) => lost[0].clone(),
-            precedent => return self.defer_to(precedent),
+            precedent => return self.defer_to(turn, precedent),
         };
         if self.can_resend(&earlier, &seen) {
             // Its holds were met when it first went out; a rule that denies it now still stops it.
             seen.facts.continues = true;
             let decision = decide(&self.ruling, &seen.facts, &self.loaded.config.trust, seen.now);
             if decision.verdict() == Verdict::Proceed {
-                return self.claim(&seen, decision, Some(&earlier));
+                return self.claim(turn, &seen, decision, Some(&earlier));
             }
         }
-        self.defer_to(Precedent::Unknown(&earlier))
+        self.defer_to(turn, Precedent::Unknown(&earlier))
     }
 
-    fn decide(&mut self, seen: &Seen) -> Result<Step, Error> {
+    fn decide(&mut self, turn: &Turn<'_>, seen: &Seen) -> Result<Step, Error> {
         // Any other call may be repeated freely, so nothing is gained by passing it off as a continuation.
         let at_most_once = self.manner.key.is_some()
             || self.ruling.guards()
@@ -215,13 +219,13 @@ impl<'a> Effect<'a> {
             self.count(&report);
             return Ok(self.refusal(Refusal::decided(&report), None, Some(report)));
         }
-        let (ledger, config) = (&self.gate.ledger, &self.loaded.config);
+        let config = &self.loaded.config;
         let decision = decide(&self.ruling, &seen.facts, &config.trust, seen.now);
         if self.opinions.is_none() && decision.report().lacks_a_score() {
             return Ok(Step::Consult(seen.facts.heard.clone()));
         }
         if decision.report().tool_changed {
-            return self.stop_for_tool(seen, decision.into_report());
+            return self.stop_for_tool(turn, seen, decision.into_report());
         }
         let withheld = decision.report().withheld();
         // A call that shows the wrong grant, or only observes, must not end a case that rests on other grants.
@@ -230,16 +234,19 @@ impl<'a> Effect<'a> {
         if let Some(case) =
             waiting.filter(|case| decision.verdict() != Verdict::Proceed || seen.now >= case.expires_at())
         {
-            // Callers that wait on one case may show different grants. It goes by those of the last to join.
-            let overtaken = self.case == Some(case.id) && case.ruling.shown() != self.ruling.shown();
+            // Callers that wait on one case may show different grants, or be on replicas whose rules differ just now. It
+            // goes by the last to join.
+            let overtaken = self.case == Some(case.id)
+                && (case.ruling.shown() != self.ruling.shown() || (case.ruling != self.ruling && !self.reloaded));
+            self.reloaded = false;
             if (!overtaken || seen.now >= case.expires_at())
-                && self.gate.update_case(case, self.query(), seen, decision.report())? == CaseState::Expired
+                && update_case(turn, case, self.query(), seen, decision.report())? == CaseState::Expired
             {
                 return Ok(Step::Again);
             }
             self.case = Some(case.id);
         } else if decision.verdict() == Verdict::Proceed {
-            return self.claim(seen, decision, None);
+            return self.claim(turn, seen, decision, None);
         } else if let Some(ended) = self.ended_case()? {
             self.count(&ended);
             return Ok(self.refusal(Refusal::decided(&ended), self.case, Some(ended)));
@@ -250,8 +257,7 @@ impl<'a> Effect<'a> {
                 return Ok(Step::Read(Occasion::Hold));
             }
             self.hint = self.similar_case()?;
-            let case =
-                ledger.open_case(&self.action, self.query(), seen, decision.report(), config.limits.open_cases)?;
+            let case = turn.open_case(&self.action, self.query(), seen, decision.report(), config.limits.open_cases)?;
             let (upstream, decision) = (&*self.action.upstream, decision.verdict().as_str());
             tracing::info!(%case, upstream, call = self.action.summary(), decision, "opened a case");
             self.case = Some(case);
@@ -270,7 +276,13 @@ impl<'a> Effect<'a> {
         })
     }
 
-    fn claim(&mut self, seen: &Seen, decision: Decision, resends: Option<&Earlier>) -> Result<Step, Error> {
+    fn claim(
+        &mut self,
+        turn: &Turn<'_>,
+        seen: &Seen,
+        decision: Decision,
+        resends: Option<&Earlier>,
+    ) -> Result<Step, Error> {
         let refuse = |code, cause| Ok(self.refusal(Refusal::new(code, cause), self.case, None));
         let route = self.loaded.route(&self.action.upstream).cloned();
         if route.is_none() && !self.action.is_hook() {
@@ -282,33 +294,35 @@ impl<'a> Effect<'a> {
         if decision.report().owners_to_warn().is_some_and(|owners| self.warned.as_ref() != Some(owners)) {
             return Ok(Step::Warn(Box::new(decision.into_report())));
         }
-        if let Some(step) = self.check_state(seen, resends)? {
+        if let Some(step) = self.check_state(turn, seen, resends)? {
             return Ok(step);
         }
         let purpose = resends
             .map_or(Purpose::Send { add_key: route.as_ref().is_some_and(|it| it.upstream.honours_keys) }, |it| {
                 Purpose::Resend(&it.call)
             });
-        let claim = self.gate.ledger.claim(&self.action, self.query(), seen, &decision, purpose)?;
+        let claim = turn.claim(&self.action, self.query(), seen, &decision, purpose)?;
         self.count(decision.report());
         Ok(Step::Send(Box::new((route, decision, claim))))
     }
 
     /// What comes in place of the claim, unless the state has just been read and is as it was.
-    fn check_state(&self, seen: &Seen, resends: Option<&Earlier>) -> Result<Option<Step>, Error> {
+    fn check_state(&self, turn: &Turn<'_>, seen: &Seen, resends: Option<&Earlier>) -> Result<Option<Step>, Error> {
         if self.must_read(Occasion::Dispatch) {
             return Ok(Some(Step::Read(Occasion::Dispatch)));
         }
         let now = &seen.readings.prior;
         Ok(match (resends, seen.case.as_deref().filter(|case| case.is_waiting())) {
             (Some(earlier), _) if seen.readings.tool.is_some() && earlier.call.tool != seen.readings.tool => {
-                Some(self.defer_to(Precedent::Unknown(earlier))?)
+                Some(self.defer_to(turn, Precedent::Unknown(earlier))?)
             }
             _ if now.is_empty() => None,
             (Some(earlier), _) if now.iter().all(|now| now.is_among(&earlier.call.prior)) => None,
             // Nobody can tell whether the first attempt changed it or something else did.
-            (Some(earlier), _) => Some(self.defer_to(Precedent::Unknown(earlier))?),
-            (None, Some(case)) => self.gate.void_on_drift(case, self.query(), seen)?.map(|it| Step::Refuse(it, None)),
+            (Some(earlier), _) => Some(self.defer_to(turn, Precedent::Unknown(earlier))?),
+            (None, Some(case)) => {
+                self.gate.void_on_drift(turn, case, self.query(), seen)?.map(|it| Step::Refuse(it, None))
+            }
             // Another caller of the same case may have found the drift first.
             (None, None) => self.ended_case()?.map(|it| self.refusal(Refusal::decided(&it), self.case, Some(it))),
         })
@@ -336,16 +350,15 @@ impl<'a> Effect<'a> {
         }
     }
 
-    fn defer_to(&self, precedent: Precedent<'_>) -> Result<Step, Error> {
-        let ledger = &self.gate.ledger;
+    fn defer_to(&self, turn: &Turn<'_>, precedent: Precedent<'_>) -> Result<Step, Error> {
         let duplicate = |earlier: &Earlier, advice| {
-            let answer = if earlier.call.digest == self.action.digest() { ledger.answer(&earlier.call)? } else { None };
+            let answer = if earlier.call.digest == self.action.digest() { turn.answer(&earlier.call)? } else { None };
             Ok::<_, Error>(precedent::duplicate(earlier, answer.as_ref(), advice))
         };
         let (refusal, earlier) = match precedent {
             Precedent::None => return Ok(Step::Again),
             Precedent::KeyMismatch(earlier) => {
-                let theirs = ledger.action(earlier.call.action)?.unwrap_or_default();
+                let theirs = turn.action(earlier.call.action)?.unwrap_or_default();
                 (precedent::key_mismatch(&differences(&theirs, self.action.text())), earlier)
             }
             Precedent::Unknown(earlier) | Precedent::Repeats(earlier) => match &earlier.call.state {
@@ -359,7 +372,7 @@ impl<'a> Effect<'a> {
             },
             Precedent::Duplicate(earlier) => (duplicate(earlier, "Holdpoint does not let it run twice.")?, earlier),
             Precedent::Suspect(lost) => {
-                ledger.warn(lost.iter().map(|earlier| earlier.call.id))?;
+                turn.warn(lost.iter().map(|earlier| earlier.call.id))?;
                 let advice = "Its caller never learned how it went. Check whether it took effect; if you still want \
                               another, send this call again and it will count as new.";
                 (duplicate(lost[0], advice)?, lost[0])
@@ -385,7 +398,7 @@ impl<'a> Effect<'a> {
 
     async fn replay(&self, earlier: &Earlier) -> Answered {
         let (gate, upstream) = (self.gate, &*self.action.upstream);
-        gate.ledger.durable(earlier.position).await?;
+        gate.ledger.durable(earlier.written).await?;
         let Some(answer) = gate.ledger.answer(&earlier.call)? else {
             let refusal = precedent::duplicate(earlier, None, "Its answer is not stored, so it cannot be given again.");
             let refusal = refusal.about(self.action.digest(), earlier.call.case);
@@ -418,6 +431,7 @@ impl<'a> Effect<'a> {
         let current = self.gate.loaded.load();
         if !Arc::ptr_eq(&current, &self.loaded) {
             (self.loaded, self.readings, self.opinions) = (Arc::clone(&current), None, None);
+            self.reloaded = true;
             let ruling = self.loaded.config.enforced.rule_showing(&self.action, self.ruling.shown());
             self.ruling = ruling.map_err(|why| self.gate.cannot_judge(&self.action, why))?;
         }

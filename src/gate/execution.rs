@@ -5,7 +5,7 @@ use crate::{
     action::Action,
     config::checks::of_rules,
     ledger::{
-        Position,
+        Written,
         record::{Attested, Call, ReadBack},
     },
     policy::Ruling,
@@ -25,13 +25,16 @@ impl Loaded {
 
 impl Gate {
     /// For a call that has ended, and whose readback has too. Returns the position of the last receipt.
-    pub(super) fn attest(&self, call: &Call, readback: Option<&ReadBack>) -> Option<Position> {
+    pub(super) async fn attest(&self, call: &Call, readback: Option<&ReadBack>) -> Option<Written> {
         let (verdict, loaded, mut filed) = (call.verdict(readback)?, self.loaded(), None);
         for Attested { rule, definition, kind, subjects } in &call.attests {
             let receipt = loaded.config.checks.receipts.get(rule).filter(|receipt| receipt.definition == *definition);
             let testimony = call.testimony((kind.clone(), subjects.clone()), verdict, call.ended_at());
-            let changed = || "the rule has changed since the call was sent".into();
-            match receipt.ok_or_else(changed).and_then(|receipt| self.observe(&loaded, &receipt.issuer, testimony)) {
+            let observed = match receipt {
+                Some(receipt) => self.observe(&loaded, &receipt.issuer, testimony).await,
+                None => Err("the rule has changed since the call was sent".into()),
+            };
+            match observed {
                 Ok((id, position)) => {
                     tracing::info!(rule = &**rule, call = %call.id, receipt = %id, %verdict, "filed a call's receipt");
                     filed = Some(position);

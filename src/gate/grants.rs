@@ -56,7 +56,7 @@ impl Gate {
         let (granted, signed) =
             checking.await.unwrap_or_else(|failure| std::panic::resume_unwind(Box::new(failure)))?;
         let (grants, revocations) = (granted.grants.iter().map(|it| it.id).collect(), granted.revocations.clone());
-        let position = self.ledger.file_grants(granted, &signed)?.map_err(Declined::Inapplicable)?;
+        let position = self.ledger.turn().await?.file_grants(granted, &signed)?.map_err(Declined::Inapplicable)?;
         self.ledger.durable(position).await?;
         for SignedWithdrawal { revocation, by } in &revocations {
             tracing::info!(grant = %revocation.grant, %by, "revoked a grant");
@@ -76,10 +76,12 @@ impl Gate {
 
     /// Whether a read's authority lets it go at once. Otherwise it goes the way of an effect, which can wait or refuse.
     pub(super) fn may_read(&self, loaded: &Loaded, ruling: &Ruling) -> bool {
-        ruling.authority.is_none() || {
-            let decision = decide(ruling, &self.facts_of_read(ruling), &loaded.config.trust, self.ledger.now());
-            decision.verdict() == Verdict::Proceed && decision.report().autonomy() == Some(Autonomy::Act)
-        }
+        // A replica that is cut off may not have heard of a revocation.
+        ruling.authority.is_none()
+            || self.ledger.is_current() && {
+                let decision = decide(ruling, &self.facts_of_read(ruling), &loaded.config.trust, self.ledger.now());
+                decision.verdict() == Verdict::Proceed && decision.report().autonomy() == Some(Autonomy::Act)
+            }
     }
 
     /// For `emergency_act`. `Ok` once a notice has reached one of the owners, and that is on disk.

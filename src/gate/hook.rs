@@ -21,7 +21,7 @@ use crate::{
     decision::{Facts, Permit, Report, Verdict, decide},
     ledger::{Claim, Seen, record::CallState},
     policy::Ruling,
-    protocol::{Credentials, Dialect, Manner, Outcome, Refusal, hook},
+    protocol::{Credentials, Dialect, Manner, Refusal, hook},
     upstream::Body,
 };
 
@@ -72,17 +72,7 @@ impl Gate {
 
     /// Says yes once the claim, which spends the approvals, is on disk. The ledger counts the call as run.
     pub(super) async fn grant(&self, _spent: Permit, claim: Claim) -> Answered {
-        let outcome = Outcome::Ran {
-            status: StatusCode::NO_CONTENT,
-            answer: None,
-            interim: None,
-            errored: false,
-            succeeded: false,
-        };
-        let delivery = self.ledger.finish(claim, outcome)?;
-        let position = delivery.position();
-        self.ledger.close_delivery(delivery, true)?;
-        self.ledger.durable(position).await?;
+        self.ledger.hand_over(claim).await?;
         Ok(yes())
     }
 

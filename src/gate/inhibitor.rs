@@ -69,7 +69,8 @@ impl Gate {
             let mut facts = self.ledger.look_up(query).ok().filter(|seen| seen.case.is_none())?.facts;
             let report = self.stopping.run_until_cancelled(self.hear(loaded, action, ruling, &mut facts)).await?;
             let current = Arc::ptr_eq(loaded, &self.loaded.load());
-            let acts = report.authority.is_none() || report.autonomy() == Some(Autonomy::Act);
+            let acts =
+                report.authority.is_none() || (report.autonomy() == Some(Autonomy::Act) && self.ledger.is_current());
             (current && acts && report.decision == Verdict::Proceed).then_some(facts)
         };
         Box::pin(asking).await

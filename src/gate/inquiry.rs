@@ -4,14 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::OwnedMutexGuard, time::Instant};
 
-use super::{Gate, Loaded};
+use super::{Gate, Loaded, collecting::AWAY};
 use crate::{
     action::{Action, Digest},
     collect::{self, Challenge, Findings, Observation},
     config::{Collector, Job},
     decision::{Run, RunState},
     evidence::{Receipt, Verdict},
-    ledger::{Error, Position, record::within},
+    ledger::{Error, Turn, Written, record::within},
 };
 
 pub(super) struct Inquiry {
@@ -34,14 +34,16 @@ impl Inquiry {
     async fn conduct(&self, collector: &Collector) -> Result<(), Error> {
         // Reading GitHub again decides nothing anew, but running a flaky check again does.
         if !matches!(collector.job, Job::Check(..)) || collector.observers.is_empty() {
-            return self.conclude(self.ask(collector).await?, None);
+            return self.conclude(self.ask(collector).await?, None).await;
         }
-        let _turn = self.turn().await;
-        let Some(fail) = self.standing_fail(collector) else { return self.conclude(self.ask(collector).await?, None) };
+        let _topic = self.take_topic().await?;
+        let Some(fail) = self.standing_fail(collector) else {
+            return self.conclude(self.ask(collector).await?, None).await;
+        };
         let until = fail.observed_at.checked_add(collector.retry_after).unwrap_or(jiff::Timestamp::MAX);
         let (source, observed_at) = (Some(fail.source.clone()), Some(fail.observed_at));
         let observed = vec![Observation { source, observed_at, ..Observation::new(&fail.issuer, Verdict::Fail) }];
-        self.conclude(Findings { observed, ..Findings::default() }, Some((&fail, until)))
+        self.conclude(Findings { observed, ..Findings::default() }, Some((&fail, until))).await
     }
 
     async fn ask(&self, collector: &Collector) -> Result<Findings, Error> {
@@ -53,7 +55,7 @@ impl Inquiry {
             if started.is_none() {
                 let start = |run: &mut Run| (run.state, run.started_at) = (RunState::Running, Some(gate.ledger.now()));
                 // On disk first, so that a crash cannot hide that it ran.
-                let Some(position) = self.change(start)? else { return Ok(Findings::default()) };
+                let Some(position) = self.change(&self.turn().await, start)? else { return Ok(Findings::default()) };
                 gate.ledger.durable(position).await?;
             }
             let started = *started.get_or_insert_with(Instant::now);
@@ -66,15 +68,20 @@ impl Inquiry {
                 gate.metrics.collector_time.with_label_values(&[&*collector.name]).observe(took);
                 return Ok(Findings { lasting: findings.lasting || findings.pending.is_some(), ..findings });
             };
-            self.change(|run| (run.state, run.detail) = (RunState::Pending, findings.fault))?;
+            self.change(&self.turn().await, |run| (run.state, run.detail) = (RunState::Pending, findings.fault))?;
             tokio::time::sleep(pause.min(left)).await;
         }
     }
 
     /// `recalled` is the earlier fail that stood in for a run, and the time until which it will.
-    fn conclude(&self, mut findings: Findings, recalled: Option<(&Receipt, jiff::Timestamp)>) -> Result<(), Error> {
+    async fn conclude(
+        &self,
+        mut findings: Findings,
+        recalled: Option<(&Receipt, jiff::Timestamp)>,
+    ) -> Result<(), Error> {
+        let turn = self.turn().await;
         let on_file = recalled.is_some_and(|(fail, _)| self.challenge.subjects.iter().any(|it| fail.is_about(it)));
-        let mut passes = if on_file { Vec::new() } else { self.file(&mut findings)? };
+        let mut passes = if on_file { Vec::new() } else { self.file(&turn, &mut findings)? };
         let state = findings.state();
         if state == RunState::Reported {
             passes.extend(self.challenge.receipts.iter().map(|receipt| receipt.id));
@@ -84,7 +91,7 @@ impl Inquiry {
         let (detail, result) = (findings.fault.or(recalled), state.to_string());
         tracing::info!(%case, collector = &**collector, round, result, detail, "a collector ended");
         self.gate.metrics.collector_runs.with_label_values(&[&**collector, &result]).inc();
-        let ended = self.change(|run| {
+        let ended = self.change(&turn, |run| {
             (run.state, run.detail, run.ended_at) = (state, detail, Some(self.gate.ledger.now()));
             run.retries = if findings.lasting { 0 } else { run.retries };
             run.passes.extend(passes);
@@ -94,8 +101,8 @@ impl Inquiry {
     }
 
     /// Files all of it in one step, and gives the ids of the passes that are fresh.
-    fn file(&self, findings: &mut Findings) -> Result<Vec<Digest>, Error> {
-        let (ledger, config) = (&self.gate.ledger, &self.loaded.config);
+    fn file(&self, ledger: &Turn<'_>, findings: &mut Findings) -> Result<Vec<Digest>, Error> {
+        let config = &self.loaded.config;
         let (issuers, now) = (&config.trust.issuers, ledger.now());
         let mut receipts: Vec<_> =
             findings.signed.iter().map(|(it, signed)| (it.clone().arrived(now), signed.clone())).collect();
@@ -129,7 +136,7 @@ impl Inquiry {
     }
 
     /// Cases on one topic ask in turn, or an agent could open many at once and use whichever passes.
-    async fn turn(&self) -> OwnedMutexGuard<()> {
+    async fn take_topic(&self) -> Result<OwnedMutexGuard<()>, Error> {
         let topic = self.topic();
         let key = Digest::of_parts(topic.iter().map(String::as_bytes).chain([self.challenge.collector.as_bytes()]));
         let turn = {
@@ -141,7 +148,30 @@ impl Inquiry {
             turns.insert(key, Arc::downgrade(&turn));
             turn
         };
-        turn.lock_owned().await
+        let taken = turn.lock_owned().await;
+        while self.gate.ledger.replica_id().is_some() && !self.mark_topic(&self.turn().await, key)? {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(taken)
+    }
+
+    /// The same between replicas. False while another is asking about it.
+    fn mark_topic(&self, turn: &Turn<'_>, topic: Digest) -> Result<bool, Error> {
+        let is_rival = |run: &Run| run.topic == Some(topic) && run.state.is_under_way() && turn.is_peer(run.owner);
+        if turn.open_cases().iter().any(|case| case.is_waiting() && case.collection.runs.iter().any(is_rival)) {
+            return Ok(false);
+        }
+        self.change(turn, |run| run.topic = Some(topic)).map(|_| true)
+    }
+
+    /// What a collector found must not be dropped because a shared ledger is away.
+    async fn turn(&self) -> Turn<'_> {
+        loop {
+            if let Ok(turn) = self.gate.ledger.turn().await {
+                return turn;
+            }
+            tokio::time::sleep(AWAY).await;
+        }
     }
 
     /// A fail by this collector, as it is configured now, that is too recent for it to be run again.
@@ -158,8 +188,8 @@ impl Inquiry {
     }
 
     /// `None` if the case no longer waits.
-    fn change(&self, change: impl FnOnce(&mut Run)) -> Result<Option<Position>, Error> {
-        self.gate.ledger.change_collection(self.challenge.case, |collection| {
+    fn change(&self, turn: &Turn<'_>, change: impl FnOnce(&mut Run)) -> Result<Option<Written>, Error> {
+        turn.change_collection(self.challenge.case, |collection| {
             let is_this = |run: &&mut Run| run.question == self.question && run.round == self.challenge.round;
             collection.runs.iter_mut().find(is_this).map(change);
         })

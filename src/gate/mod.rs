@@ -50,14 +50,14 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     config::Config,
-    ledger::{self, Ledger},
+    ledger::{self, Ledger, Settings},
     telemetry::Metrics,
     upstream::Route,
 };
 
 pub struct Gate {
     loaded: ArcSwap<Loaded>,
-    ledger: Ledger,
+    ledger: Arc<Ledger>,
     metrics: Metrics,
     sessions: Sessions,
     session_owners: callers::SessionOwners,
@@ -66,6 +66,8 @@ pub struct Gate {
     opinions: inhibitor::Memory,
     deployments: deployments::Deployments,
     admin_url: std::sync::OnceLock<String>,
+    /// The waiting cases have yet to be brought under the current rules.
+    unadopted: std::sync::atomic::AtomicBool,
     /// Signatures are checked one post at a time, so that a flood of forgeries costs one core at most.
     verifying: Arc<Semaphore>,
     /// The effects that are being sent.
@@ -93,12 +95,18 @@ pub enum OpenError {
 
 impl Gate {
     pub fn open(config: Config) -> Result<Arc<Self>, OpenError> {
+        let settings =
+            Settings { postgres: config.postgres.clone(), ..Settings::embedded(&config.data_dir, config.retention) };
+        Self::open_with(config, settings)
+    }
+
+    /// The same on a ledger that is set up by hand.
+    pub fn open_with(config: Config, mut settings: Settings) -> Result<Arc<Self>, OpenError> {
         let metrics = Metrics::new()?;
-        let commits = metrics.commit_latency.clone();
-        let on_sync = Box::new(move |took: std::time::Duration| commits.observe(took.as_secs_f64()));
-        let measured = metrics.clone();
-        let ledger = Ledger::open(&config.data_dir, config.retention, on_sync)?
-            .observing_cases(Box::new(move |before, case| meters::measure_case(&measured, before, case)));
+        let (commits, measured) = (metrics.commit_latency.clone(), metrics.clone());
+        settings.journal.on_sync = Arc::new(move |took| commits.observe(took.as_secs_f64()));
+        settings.on_case = Box::new(move |before, case| meters::measure_case(&measured, before, case));
+        let ledger = Ledger::open(settings)?;
         metrics.configuration_current.set(1);
         ledger.note_configuration(config.digest)?;
         let gate = Self {
@@ -112,6 +120,7 @@ impl Gate {
             opinions: Default::default(),
             deployments: Default::default(),
             admin_url: Default::default(),
+            unadopted: Default::default(),
             verifying: Arc::new(Semaphore::new(1)),
             sending: TaskTracker::new(),
             stopping: CancellationToken::new(),
@@ -127,6 +136,11 @@ impl Gate {
     /// Why the gate should get no traffic, if that is so.
     pub fn unready(&self) -> Option<String> {
         self.ledger.failure().or_else(|| self.stopping.is_cancelled().then(|| "shutting down".into()))
+    }
+
+    /// Ready once this gate has seen all that other replicas have recorded.
+    pub async fn catch_up(&self) -> Result<(), ledger::Error> {
+        self.ledger.catch_up().await
     }
 
     /// Cancelled once the gate is stopping: held callers are told "not yet", and no new effect is sent.

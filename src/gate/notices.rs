@@ -95,6 +95,7 @@ impl Gate {
             let pause = match self.send_next(pace.get_or_insert_with(|| Pace::new(notifier))).await {
                 Ok(true) => Duration::ZERO,
                 Ok(false) => POLL,
+                Err(_) if !self.ledger.is_current() => POLL,
                 Err(error) => {
                     tracing::error!(%error, notifier = &*name, "cannot record a notice");
                     Duration::from_mins(5)
@@ -110,7 +111,8 @@ impl Gate {
     /// False if there is nothing to send just now.
     async fn send_next(&self, pace: &mut Pace) -> Result<bool, Error> {
         let (notifier, allowance) = (pace.notifier.clone(), pace.allowance());
-        let (mut due, unlisted) = if allowance > 0 { self.due_notices(&notifier) } else { return Ok(false) };
+        let (mut due, unlisted) =
+            if allowance > 0 && self.ledger.is_steward() { self.due_notices(&notifier) } else { return Ok(false) };
         if due.is_empty() && unlisted == 0 {
             pace.recover();
             return Ok(false);
@@ -166,7 +168,7 @@ impl Gate {
                 tracing::error!(notifier = &*notifier.name, notices = notices.len(), cause, "gave up on notices");
             }
         }
-        self.ledger.durable(self.ledger.note_notice(&notifier.name, fate)?).await
+        self.ledger.note_notice(&notifier.name, fate).await
     }
 
     fn due_notices(&self, notifier: &Notifier) -> (Vec<Arc<Notice>>, u64) {

@@ -8,7 +8,7 @@ use crate::{
     collect::{self, ProbeError},
     config::Probe,
     evidence::{Receipt, Testimony},
-    ledger::Position,
+    ledger::Written,
     policy::Response,
 };
 
@@ -21,12 +21,18 @@ impl Loaded {
 impl Gate {
     /// Signs and files what a configured observer saw, and wakes the cases that it bears on. Returns the receipt's id,
     /// and the position that must be durable before anyone is told of it.
-    pub fn observe(&self, loaded: &Loaded, observer: &str, testimony: Testimony) -> Result<(Digest, Position), String> {
+    pub async fn observe(
+        &self,
+        loaded: &Loaded,
+        observer: &str,
+        testimony: Testimony,
+    ) -> Result<(Digest, Written), String> {
         let config = &loaded.config;
         let signed = Receipt::observed(observer, testimony, &config.trust.issuers, &self.ledger.identity().key());
         let (receipt, envelope) = signed.map_err(|why| why.to_string())?;
         let id = receipt.id;
-        let filed = self.ledger.file(&[(receipt, &envelope)], config.limits.receipts);
+        let filed =
+            self.ledger.turn().await.and_then(|turn| turn.file(&[(receipt, &envelope)], config.limits.receipts));
         let (mut refusals, position) = filed.map_err(|error| Box::<crate::protocol::Refusal>::from(error).cause)?;
         refusals.pop().flatten().map_or(Ok((id, position)), Err)
     }

@@ -28,7 +28,7 @@ impl Gate {
         )?;
         let pause = Pause::new(scope, reason, self.ledger.now());
         let pause = pause.map_err(|why| Declined::Inapplicable(why.to_string()))?;
-        let position = self.ledger.pause(pause.clone())?;
+        let position = self.ledger.turn().await?.pause(pause.clone())?;
         tracing::warn!(pause = %pause.id, "paused {}", pause.scope);
         self.ledger.durable(position).await?;
         Ok(pause)
@@ -54,7 +54,7 @@ impl Gate {
             return Err(Declined::Unsigned(why));
         }
         let resumed = Resumed { pause: id, approver: approver.clone() };
-        let position = self.ledger.resume(resumed, proof)?.ok_or_else(|| missing(id))?;
+        let position = self.ledger.turn().await?.resume(resumed, proof)?.ok_or_else(|| missing(id))?;
         tracing::info!(pause = %id, approver, "resumed {}", pause.scope);
         self.ledger.durable(position).await?;
         Ok(pause)

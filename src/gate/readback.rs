@@ -33,14 +33,19 @@ pub(super) struct Reader {
 }
 
 impl Readbacks {
+    /// Among replicas, what is left over is the steward's.
     pub fn new(ledger: &Ledger) -> Result<Self, Error> {
-        Ok(Self { turns: Semaphore::new(32), left_over: ledger.unverified()?.into() })
+        let left_over = if ledger.replica_id().is_none() { ledger.unverified()? } else { Vec::new() };
+        Ok(Self { turns: Semaphore::new(32), left_over: left_over.into() })
     }
 }
 
 impl Gate {
-    pub(super) fn resume_readbacks(self: &Arc<Self>) {
-        for call in std::mem::take(&mut *self.readbacks.left_over.lock()) {
+    /// Those that were owed at the start, or once `inherited`, those of replicas that have gone.
+    pub(super) fn resume_readbacks(self: &Arc<Self>, inherited: bool) {
+        let orphans = inherited.then(|| self.ledger.unverified()).transpose();
+        let orphans = orphans.inspect_err(|error| tracing::error!(%error, "cannot take over readbacks")).ok().flatten();
+        for call in orphans.unwrap_or_else(|| std::mem::take(&mut *self.readbacks.left_over.lock())) {
             let action = self.ledger.action(call.action).ok().flatten().as_deref().and_then(Action::thaw);
             let action = action.filter(|action| action.digest() == call.digest);
             Box::new(Reader { loaded: self.loaded(), action, thawed: true }).start(self, &call);
@@ -64,12 +69,12 @@ impl Reader {
         tokio::spawn(async move {
             let reading = join_all(expects.iter().map(|expectation| self.find(&gate, expectation)));
             let Some(findings) = gate.stopping.run_until_cancelled(reading).await else { return };
-            let (record, call) = match gate.ledger.read_back(id, findings) {
+            let (record, call) = match gate.ledger.read_back(id, findings).await {
                 Ok(Some(read_back)) => read_back,
                 Ok(None) => return,
                 Err(error) => return tracing::error!(%error, call = %id, "cannot record a readback"),
             };
-            gate.attest(&call, Some(&record));
+            gate.attest(&call, Some(&record)).await;
             let (upstream, call, settled) = (&*record.upstream, &record.summary, record.settled);
             for Finding { rule, result, cause, .. } in &record.findings {
                 gate.metrics.readbacks.with_label_values(&[upstream, rule, &result.to_string()]).inc();

@@ -10,7 +10,7 @@ use crate::{
     action::Digest,
     authority::{Revoker, SignedRevocation},
     evidence::{Envelope, Receipt, parse_post},
-    ledger::{Error, Position},
+    ledger::{Error, Written},
 };
 
 /// What became of one receipt in a post.
@@ -26,9 +26,9 @@ impl Gate {
     pub async fn post_receipts(self: &Arc<Self>, body: Bytes) -> Result<Vec<Posted>, Error> {
         let (gate, turn) = (self.clone(), self.verifying.clone().acquire_owned().await);
         let filing = tokio::task::spawn_blocking(move || (gate.file(&body), drop(turn)).0);
-        let (posted, position) = filing.await.unwrap_or_else(|failure| std::panic::resume_unwind(Box::new(failure)))?;
-        if posted.iter().any(|posted| matches!(posted, Posted::Id(_))) {
-            self.ledger.durable(position).await?;
+        let (posted, written) = filing.await.unwrap_or_else(|failure| std::panic::resume_unwind(Box::new(failure)))?;
+        if let Some(written) = written {
+            self.ledger.durable(written).await?;
         }
         for posted in &posted {
             let result = if let Posted::Id(_) = posted { "accepted" } else { "refused" };
@@ -53,12 +53,13 @@ impl Gate {
             }
             _ => {}
         }
-        self.ledger.durable(self.ledger.revoke(signed.clone(), envelope)?).await?;
+        let written = self.ledger.turn().await?.revoke(signed.clone(), envelope)?;
+        self.ledger.durable(written).await?;
         tracing::info!(receipt = %id, by = %signed.by, "revoked a receipt");
         Ok(signed)
     }
 
-    fn file(&self, body: &[u8]) -> Result<(Vec<Posted>, Position), Error> {
+    fn file(&self, body: &[u8]) -> Result<(Vec<Posted>, Option<Written>), Error> {
         let (config, now) = (&self.loaded().config, self.ledger.now());
         let envelopes = parse_post(body).unwrap_or_else(|why| vec![Err(why)]);
         let (mut verified, mut posted) = (Vec::new(), Vec::new());
@@ -74,12 +75,16 @@ impl Gate {
             );
             verified.extend(receipt);
         }
-        let (refusals, position) = self.ledger.file(&verified, config.limits.receipts)?;
+        // Forgeries must not cost a shared ledger a turn.
+        if verified.is_empty() {
+            return Ok((posted, None));
+        }
+        let (refusals, written) = self.ledger.blocking_turn()?.file(&verified, config.limits.receipts)?;
         for (slot, refusal) in posted.iter_mut().filter(|posted| matches!(posted, Posted::Id(_))).zip(refusals) {
             if let Some(why) = refusal {
                 *slot = Posted::Error(why);
             }
         }
-        Ok((posted, position))
+        Ok((posted, Some(written)))
     }
 }

@@ -18,7 +18,7 @@ use crate::{
     },
     decision::Report,
     ledger::{
-        Error, Query, Seen,
+        Error, Query, Seen, Turn,
         record::{Case, Expectation, Prior, Readings},
     },
     policy::{Expression, Reason, Response},
@@ -62,6 +62,7 @@ impl Gate {
     /// If the state is no longer what `case` is bound to, ends the case and gives its caller's answer.
     pub(super) fn void_on_drift(
         &self,
+        turn: &Turn<'_>,
         case: &Case,
         query: Query<'_>,
         seen: &Seen,
@@ -78,7 +79,7 @@ impl Gate {
             reasons: vec![Reason::by(rule, text.clone())],
             ..Report::refusal(String::new())
         };
-        self.ledger.void_case(case, query, seen, &report, moved)?;
+        turn.void_case(case, query, seen, &report, moved)?;
         self.count(query.upstream, &report, crate::config::Mode::Enforce);
         self.metrics.state_stops.with_label_values(&[rule, "changed"]).inc();
         tracing::warn!(case = %case.id, rule = &**rule, "the state has changed under a held call");

@@ -1,25 +1,34 @@
 //! What the gate does without being called: reloads, deadlines, retention and gauges.
 
-use std::{fs, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    fs,
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
-use super::{Gate, Loaded};
+use super::{Gate, Loaded, cases::CASES_PER_TURN};
 use crate::{
     action::{Action, Digest},
     config::Config,
-    ledger::{Error, record::CaseState},
+    ledger::{
+        Error,
+        record::{Case, CaseState},
+    },
+    policy::Ruling,
 };
 
 impl Gate {
     /// Runs until the gate stops.
     pub async fn keep_up(self: Arc<Self>) {
-        self.resume_readbacks();
+        self.resume_readbacks(false);
         let mut files = Watch::of(&self.loaded().config);
         let (gate, reloader) = (self.clone(), self.clone());
         tokio::join!(
             self.send_notices(),
             self.every(Duration::from_millis(200), self.resumer()),
             self.every(Duration::from_millis(200), move || files.poll(&reloader)),
-            self.every(Duration::from_millis(200), move || gate.review_due()),
+            self.every(Duration::from_millis(200), move || gate.review_as_steward()),
             self.every(Duration::from_millis(200), {
                 let gate = self.clone();
                 move || gate.reread_tokens()
@@ -47,11 +56,18 @@ impl Gate {
                 let fixed = |config: &Config| {
                     let ports: Vec<_> =
                         config.upstreams.values().filter_map(|it| Some((it.name.clone(), it.listen?))).collect();
-                    (config.listen, config.admin, config.data_dir.clone(), config.tls.is_some(), ports)
+                    (
+                        config.listen,
+                        config.admin,
+                        config.data_dir.clone(),
+                        config.postgres.clone(),
+                        config.tls.is_some(),
+                        ports,
+                    )
                 };
                 if fixed(&config) != fixed(&old.config) {
                     tracing::warn!(
-                        "changes to listeners and data_dir take effect at the next start; all others do now"
+                        "changes to listeners, data_dir and ledger take effect at the next start; all others do now"
                     );
                 }
                 if let Err(error) = self.ledger.note_configuration(config.digest) {
@@ -72,7 +88,10 @@ impl Gate {
     }
 
     pub fn render_metrics(&self) -> prometheus::Result<String> {
-        self.review_due();
+        // A scrape must not wait for a shared ledger, whose steward reviews cases all the time.
+        if self.ledger.replica_id().is_none() {
+            self.review_as_steward();
+        }
         let (cases, now) = (self.ledger.open_cases(), self.ledger.now());
         for state in CaseState::OPEN {
             let count = cases.iter().filter(|case| case.state == state).count();
@@ -91,35 +110,56 @@ impl Gate {
     /// Brings the waiting cases under the current rules, and starts the counters at zero so that the first event shows.
     pub(super) fn adopt_rules(&self) {
         self.adopt_notifiers();
-        let config = &self.loaded().config;
-        self.start_at_zero(config);
-        for case in self.ledger.open_cases().iter().filter(|case| case.is_waiting()) {
-            let review = || -> Result<_, Error> {
-                let action = self.ledger.action_of(case)?.as_deref().and_then(Action::thaw);
-                // Such a case keeps its ruling until its caller comes again.
-                let action = action.filter(|action| !action.has_inline_mask());
-                // A rule that reads a masked credential may rule otherwise here, but each send is judged on the real call.
-                let ruling = action.and_then(|action| config.enforced.rule_showing(&action, case.ruling.shown()).ok());
-                let ruling =
-                    ruling.map(|ruling| crate::policy::Ruling { intents: case.ruling.intents.clone(), ..ruling });
-                self.review(case.id, ruling.as_ref())
-            };
-            if let Err(error) = review() {
-                tracing::error!(%error, case = %case.id, "cannot judge a case under the new rules");
+        self.start_at_zero(&self.loaded().config);
+        self.adopt_cases();
+    }
+
+    fn adopt_cases(&self) {
+        let (config, mut cases) = (&self.loaded().config, self.ledger.open_cases());
+        cases.retain(|case| case.is_waiting());
+        let rule = |case: &Case| -> Result<_, Error> {
+            let action = self.ledger.action_of(case)?.as_deref().and_then(Action::thaw);
+            // Such a case keeps its ruling until its caller comes again.
+            let action = action.filter(|action| !action.has_inline_mask());
+            // A rule that reads a masked credential may rule otherwise here, but each send is judged on the real call.
+            let ruling = action.and_then(|action| config.enforced.rule_showing(&action, case.ruling.shown()).ok());
+            Ok(ruling.map(|ruling| Ruling { intents: case.ruling.intents.clone(), ..ruling }))
+        };
+        for cases in cases.chunks(CASES_PER_TURN) {
+            let rulings: Vec<_> = cases.iter().map(|case| rule(case)).collect();
+            let Ok(turn) = self.ledger.blocking_turn() else { return self.unadopted.store(true, Ordering::Release) };
+            for (case, ruling) in cases.iter().zip(rulings) {
+                if let Err(error) = ruling.and_then(|ruling| self.review(&turn, case.id, ruling.as_ref())) {
+                    tracing::error!(%error, case = %case.id, "cannot judge a case under the new rules");
+                }
             }
         }
         self.ledger.stir_cases();
-        self.collecting.rules_changed.store(true, std::sync::atomic::Ordering::Release);
+        self.collecting.rules_changed.store(true, Ordering::Release);
     }
 
-    /// Starts the work that belongs to cases and not to callers, when the gate has started or its rules have changed.
+    fn review_as_steward(&self) {
+        if self.ledger.is_steward() {
+            futures_executor::block_on(self.review_due());
+        }
+    }
+
+    /// Starts the work that belongs to cases and not to callers, when the gate has started, its rules have changed, or
+    /// a replica has gone.
     fn resumer(self: &Arc<Self>) -> impl FnMut() + Send + 'static {
         let (gate, mut first) = (self.clone(), true);
         move || {
-            if gate.collecting.rules_changed.swap(false, std::sync::atomic::Ordering::AcqRel) {
+            if gate.ledger.is_current() && gate.unadopted.swap(false, Ordering::AcqRel) {
+                gate.adopt_cases();
+            }
+            let inherited = gate.ledger.has_inherited();
+            if gate.collecting.rules_changed.swap(false, Ordering::AcqRel) || inherited {
                 gate.resume_collecting();
             }
-            gate.resume_deployments(std::mem::take(&mut first));
+            if inherited {
+                gate.resume_readbacks(true);
+            }
+            gate.resume_deployments(std::mem::take(&mut first) || inherited);
         }
     }
 
@@ -131,6 +171,7 @@ impl Gate {
         let max_age =
             rules.iter().filter_map(|rule| Some(rule.evidence()?.thresholds.max_age)).max().unwrap_or_default();
         if self.ledger.failure().is_none()
+            && self.ledger.is_steward()
             && let Err(error) = self.ledger.expire(config.retention, max_age, &config.trust.issuers)
         {
             tracing::error!(%error, "cannot drop an old journal segment");

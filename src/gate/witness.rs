@@ -22,7 +22,7 @@ use crate::{
     action::Action,
     config::checks::{self, of_rules},
     evidence::{Testimony, Verdict},
-    ledger::Position,
+    ledger::Written,
     policy::Response,
     protocol::{Dialect, Follower, Outcome, wire},
     upstream::{Body, Route},
@@ -72,7 +72,7 @@ impl Witness {
         };
         let mut filed = None;
         for (rule, witness) in of_rules(&self.loaded.config.checks.witnesses, &self.rules) {
-            let result = match self.testify(rule, witness, response.as_ref().map_err(|why| *why)) {
+            let result = match self.testify(rule, witness, response.as_ref().map_err(|why| *why)).await {
                 Ok((verdict, position)) => {
                     filed = Some(position);
                     verdict.to_string()
@@ -126,12 +126,12 @@ impl Witness {
         answer.await.map_err(|_| no_permit())?
     }
 
-    fn testify(
+    async fn testify(
         &self,
         rule: &str,
         witness: &checks::Witness,
         response: Result<&Response, &str>,
-    ) -> Result<(Verdict, Position), String> {
+    ) -> Result<(Verdict, Written), String> {
         let subjects = witness.subject.subjects(&self.action, response.ok())?;
         // A run that cannot be told from the others fails, so that an odd argument hides nothing.
         let check = witness.check.as_ref().map(|check| check.value(&self.action, None).map(check_name)).transpose();
@@ -154,7 +154,7 @@ impl Witness {
             observed_at,
             derived_from: None,
         };
-        self.gate.observe(&self.loaded, rule, testimony).map(|(_, position)| (verdict, position))
+        self.gate.observe(&self.loaded, rule, testimony).await.map(|(_, position)| (verdict, position))
     }
 
     /// No condition can make a pass of an error, of part of an answer, or of an MCP task's handle.

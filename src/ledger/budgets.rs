@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Error, Ledger, Seen,
+    Error, Ledger, Seen, Turn,
     journal::Urgency,
     record::{Call, CallState, Record, within},
     state::State,
@@ -67,20 +67,6 @@ impl Ledger {
         });
     }
 
-    /// Writes again each window that rests on this segment.
-    pub(super) fn carry_budgets(&self, segment: u32) -> Result<(), Error> {
-        let mut state = self.state.lock();
-        let resting = state.budgets.0.iter().filter(|(_, window)| window.segment <= segment);
-        let whole = |((caller, rule), window): (&(Caller, Arc<str>), &Window)| {
-            let (caller, rule) = (caller.clone(), rule.clone());
-            Record::Spending(Spending { caller, rule, per: window.per, slices: window.slices.clone() })
-        };
-        for record in resting.map(whole).collect::<Vec<_>>() {
-            self.commit(&mut state, &record, None, Urgency::Now)?;
-        }
-        Ok(())
-    }
-
     /// What a claim spends. Others may have spent since the decision: that is a conflict only if a charge that fitted
     /// then no longer does, so one caller's concurrent calls do not send each other back.
     pub(super) fn spends(&self, state: &State, ruling: &Ruling, seen: &Seen) -> Result<Vec<Spend>, Error> {
@@ -96,6 +82,22 @@ impl Ledger {
             Ok(Spend::of(charge, at))
         };
         ruling.charges.iter().zip(&seen.facts.spent).filter(|(charge, _)| !charge.amount.is_zero()).map(spend).collect()
+    }
+}
+
+impl Turn<'_> {
+    /// Writes again each window that rests on this segment.
+    pub(super) fn carry_budgets(&self, segment: u32) -> Result<(), Error> {
+        let mut state = self.state.lock();
+        let resting = state.budgets.0.iter().filter(|(_, window)| window.segment <= segment);
+        let whole = |((caller, rule), window): (&(Caller, Arc<str>), &Window)| {
+            let (caller, rule) = (caller.clone(), rule.clone());
+            Record::Spending(Spending { caller, rule, per: window.per, slices: window.slices.clone() })
+        };
+        for record in resting.map(whole).collect::<Vec<_>>() {
+            self.commit(&mut state, &record, None, Urgency::Now)?;
+        }
+        Ok(())
     }
 }
 

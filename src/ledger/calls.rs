@@ -1,9 +1,9 @@
-//! An effect's life in the ledger: claimed, finished, and its answer delivered or lost.
+//! Claiming an effect, and what people and repeats later say of it.
 
 use std::borrow::Cow;
 
 use super::{
-    Error, Ledger, Position, Query, Seen, attach, attach_text,
+    Error, Query, Seen, Turn, Written, attach, attach_text,
     journal::Urgency,
     record::{ANSWER, Call, CallState, Case, CaseState, Change, Continuation, Mention, Record, Stored},
     state::{Entry, State, read},
@@ -13,18 +13,17 @@ use crate::{
     authority::{SignedOrder, Verb},
     decision::{Decision, Report},
     policy::Ruling,
-    protocol::{Answer, IDEMPOTENCY_KEY, Outcome},
+    protocol::IDEMPOTENCY_KEY,
 };
 
 /// The ledger's word that this call, and no other, may be sent. It cannot be cloned, and sending takes it.
 pub struct Claim {
-    call: Call,
-    position: Position,
+    pub(super) call: Call,
+    written: Written,
     /// For the case that an unknown outcome opens.
-    ruling: Ruling,
-    report: Report,
+    pub(super) grounds: (Ruling, Report),
     /// An earlier attempt may have run, whatever becomes of this one.
-    resent: bool,
+    pub(super) resent: bool,
 }
 
 pub enum Purpose<'a> {
@@ -34,17 +33,9 @@ pub enum Purpose<'a> {
     Resend(&'a Call),
 }
 
-/// A finished call whose answer has yet to reach its caller.
-pub struct Delivery {
-    call: Call,
-    position: Position,
-    /// An answer that is stored only if it gets lost.
-    unsaved: Option<Answer>,
-}
-
-impl Ledger {
+impl Turn<'_> {
     /// In one step: checks that nothing which the decision read has changed, binds the key, spends approvals,
-    /// receipts and budgets, and writes `dispatching`. Nothing may be sent until [`Claim::position`] is durable.
+    /// receipts and budgets, and writes `dispatching`. Nothing may be sent until [`Claim::written`] is durable.
     pub fn claim(
         &self,
         action: &Action,
@@ -76,6 +67,7 @@ impl Ledger {
                 (call.action, call.case) = (stored, case.as_ref().map(|case| case.id));
             }
         }
+        call.owner = self.replica_id();
         if let Some(case) = &mut case {
             (case.state, case.since, case.call) = (CaseState::Released, now, Some(call.id));
             (case.ruling, case.report) = (ruling.clone(), report.clone());
@@ -93,58 +85,10 @@ impl Ledger {
             case: case.map(Cow::Owned),
             carried: false,
         };
-        let position = self.commit(&mut state, &Record::Call(change), attachment, Urgency::Now)?;
+        let written = self.commit(&mut state, &Record::Call(change), attachment, Urgency::Now)?;
         drop(state);
-        call.anchor(position);
-        Ok(Claim { call, position, ruling: ruling.clone(), report: report.clone(), resent })
-    }
-
-    /// Notes that the caller has left a call that is still being sent.
-    pub fn abandon(&self, claim: &mut Claim) -> Result<(), Error> {
-        claim.call.lost = Some(true);
-        let mut state = self.state.lock();
-        let case = state.case_of(&claim.call);
-        self.write_call(&mut state, &mut claim.call, case, None, Urgency::Now).map(drop)
-    }
-
-    pub fn finish(&self, claim: Claim, outcome: Outcome) -> Result<Delivery, Error> {
-        let Claim { call, ruling, report, resent, .. } = claim;
-        let outcome = match outcome {
-            // 409 is how such an upstream says that the first attempt is still running.
-            Outcome::NotRun | Outcome::Ran { status: http::StatusCode::CONFLICT, .. } if resent => {
-                Outcome::Unknown("an earlier attempt got no answer, and the upstream turned this one away".into())
-            }
-            outcome => outcome,
-        };
-        self.end(None, call, outcome, Some((ruling, report)))
-    }
-
-    /// Settles an unknown call whose answer has turned up after all. `None` if it is no longer unknown.
-    pub fn settle(&self, unknown: &Delivery, outcome: Outcome) -> Result<Option<Delivery>, Error> {
-        let call = Call { lost: Some(false), ..unknown.call.clone() };
-        match self.end(Some(unknown.position), call, outcome, None) {
-            Err(Error::Conflict) => Ok(None),
-            settled => settled.map(Some),
-        }
-    }
-
-    /// Records whether the answer reached its caller.
-    pub fn close_delivery(&self, delivery: Delivery, delivered: bool) -> Result<(), Error> {
-        let Delivery { mut call, unsaved, .. } = delivery;
-        if call.lost == Some(true) || !matches!(call.state, CallState::Ran { .. }) {
-            return Ok(());
-        }
-        if delivered {
-            let mut state = self.state.lock();
-            // If the record cannot be written, the answer only counts as lost after a restart.
-            state.retire(call.id);
-            return self
-                .commit(&mut state, &Record::Delivered(Mention { call: call.id }), None, Urgency::Background)
-                .map(drop);
-        }
-        (call.lost, call.answered_at, call.since) = (Some(true), Some(call.since), self.now());
-        let sealed = unsaved.and_then(|answer| self.identity.seal(call.id, &answer));
-        self.write_call(&mut self.state.lock(), &mut call, None, sealed.as_deref(), Urgency::Now).map(drop)
+        call.anchor(written.position);
+        Ok(Claim { call, written, grounds: (ruling.clone(), report.clone()), resent })
     }
 
     /// Records that a repeat of these calls has had its one warning.
@@ -165,7 +109,7 @@ impl Ledger {
         mut case: Case,
         order: SignedOrder,
         signed: &str,
-    ) -> Result<Position, Error> {
+    ) -> Result<Written, Error> {
         let record = state.cases.get(&case.id).map(|open| read(self.journal.reader(), open.record)).transpose()?;
         let call = record.and_then(|change| change.call).filter(|call| call.is_unknown());
         let mut call = call.ok_or(Error::Conflict)?.into_owned();
@@ -177,74 +121,6 @@ impl Ledger {
         self.commit(state, &Record::Call(change), Some(attach_text(super::record::SIGNED, signed)), Urgency::Now)
     }
 
-    /// At start-up: whatever was under way has lost its owner.
-    pub(super) fn settle_interrupted(&self) -> Result<(), Error> {
-        let mut positions: Vec<_> = self.state.lock().active.values().copied().collect();
-        positions.sort_unstable();
-        for position in positions {
-            let change = read(self.journal.reader(), position)?;
-            let Some(call) = change.call.map(Cow::into_owned) else { continue };
-            if call.state == CallState::Dispatching {
-                let report = change.report.map_or_else(|| Report::refusal(INTERRUPTED.into()), Cow::into_owned);
-                let grounds = (call.ruling(&report), report);
-                self.end(None, call, Outcome::Unknown(INTERRUPTED.into()), Some(grounds))?;
-            } else {
-                self.close_delivery(Delivery { call, position, unsaved: None }, false)?;
-            }
-        }
-        Ok(self.journal.sync()?)
-    }
-
-    /// With `unknown_at`, fails with a conflict unless the call still is as that record left it.
-    fn end(
-        &self,
-        unknown_at: Option<Position>,
-        mut call: Call,
-        outcome: Outcome,
-        grounds: Option<(Ruling, Report)>,
-    ) -> Result<Delivery, Error> {
-        let (ended, mut unsaved) = match outcome {
-            Outcome::Ran { status, answer, interim, succeeded, .. } => {
-                // An upstream's own replay tells of some earlier call, unless this one is being sent again.
-                let replayed = answer.as_ref().is_some_and(|answer| answer.headers.contains_key("idempotent-replayed"));
-                call.succeeded = succeeded && (!replayed || call.lost == Some(false));
-                (CallState::Ran { status: Some(status.as_u16()), interim }, answer)
-            }
-            Outcome::NotRun => (CallState::NotRun, None),
-            Outcome::Unknown(cause) => (CallState::Unknown { cause }, None),
-        };
-        call.end_as(ended, self.now());
-        if let Some((_, report)) = grounds.as_ref().filter(|_| call.is_unknown()) {
-            call.rules.clone_from(&report.rules);
-        }
-        let urgent = call.is_stored() || call.lost == Some(true);
-        let sealed = unsaved.take_if(|_| urgent).and_then(|answer| self.identity.seal(call.id, &answer));
-
-        let mut state = self.state.lock();
-        if let Some(position) = unknown_at {
-            let latest = match call.case {
-                Some(case) => state.cases.get(&case).map(|open| open.record),
-                None => {
-                    call.intents.first().map(|intent| state.find(&Entry::LostIntent(*intent))).transpose()?.flatten()
-                }
-            };
-            latest.filter(|latest| *latest == position).ok_or(Error::Conflict)?;
-        }
-        let mut case = state.case_of(&call);
-        if let (None, Some((ruling, report))) = (&case, grounds.filter(|_| call.is_unknown() && call.is_stored())) {
-            call.case = Some(call.id);
-            case = Some(Case::for_unknown(&call, ruling, report));
-        }
-        case.iter_mut().for_each(|case| case.follow(&call));
-        // An outcome is never refused for want of room, which a background record can be.
-        let mut write = |urgency| self.write_call(&mut state, &mut call, case.clone(), sealed.as_deref(), urgency);
-        let position = match write(if urgent { Urgency::Now } else { Urgency::Background }) {
-            Err(Error::Journal(super::journal::Error::Backlog)) => write(Urgency::Now),
-            written => written,
-        }?;
-        Ok(Delivery { call, position, unsaved })
-    }
-
     pub(super) fn write_call(
         &self,
         state: &mut State,
@@ -252,13 +128,13 @@ impl Ledger {
         case: Option<Case>,
         sealed: Option<&str>,
         urgency: Urgency,
-    ) -> Result<Position, Error> {
+    ) -> Result<Written, Error> {
         let attachment = sealed.map(|sealed| attach_text(ANSWER, sealed));
         call.answer = Stored::here(attachment.as_ref()).or(call.answer);
         let change = Change { call: Some(Cow::Borrowed(call)), case: case.map(Cow::Owned), ..Change::default() };
-        let position = self.commit(state, &Record::Call(change), attachment, urgency)?;
-        call.anchor(position);
-        Ok(position)
+        let written = self.commit(state, &Record::Call(change), attachment, urgency)?;
+        call.anchor(written.position);
+        Ok(written)
     }
 }
 
@@ -267,23 +143,10 @@ impl Claim {
         &self.call
     }
 
-    pub fn position(&self) -> Position {
-        self.position
+    pub fn written(&self) -> Written {
+        self.written
     }
 }
-
-impl Delivery {
-    pub fn call(&self) -> &Call {
-        &self.call
-    }
-
-    /// Of the outcome's record.
-    pub fn position(&self) -> Position {
-        self.position
-    }
-}
-
-const INTERRUPTED: &str = "Holdpoint stopped while it was being sent";
 
 impl State {
     pub(super) fn case_of(&self, call: &Call) -> Option<Case> {
@@ -302,24 +165,6 @@ impl Call {
             self.spends.clear();
         }
         (self.state, self.since) = (state, now);
-    }
-
-    /// As much of its ruling as a call's own record tells.
-    fn ruling(&self, report: &Report) -> Ruling {
-        Ruling {
-            digest: self.digest,
-            caller: self.caller.clone(),
-            treatment: crate::policy::Treatment::Allow,
-            rules: report.rules.clone(),
-            reasons: Vec::new(),
-            concerns: report.concerns.clone(),
-            read_only: false,
-            once: self.once,
-            authority: None,
-            intents: self.intents.clone(),
-            charges: Vec::new(),
-            questions: Vec::new(),
-        }
     }
 }
 
@@ -360,6 +205,7 @@ fn new_call(action: &Action, query: Query<'_>, seen: &Seen, report: &Report, add
         answered_at: None,
         rules: Vec::new(),
         spends: Vec::new(),
+        owner: None,
         sent_at: seen.now,
         since: seen.now,
         lost: None,

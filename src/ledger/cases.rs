@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    Error, Ledger, Position, Query, Seen, attach, attach_text,
+    Error, Ledger, Query, Seen, Turn, Written, attach, attach_text,
     journal::{Attachment, Urgency},
     receipts::to_json,
     record::{Call, CallState, Case, CaseState, Change, Prior, Record, SIGNED, Stored},
@@ -19,101 +19,6 @@ use crate::{
 };
 
 impl Ledger {
-    /// Opens a case for a call that was not cleared; one that is blocked already ends at once.
-    pub fn open_case(
-        &self,
-        action: &Action,
-        query: Query<'_>,
-        seen: &Seen,
-        report: &Report,
-        limit: usize,
-    ) -> Result<Id, Error> {
-        let attachment = attach(action, report.decision != Verdict::Block);
-        let case = Case::open(action, query.ruling, report, Stored::here(attachment.as_ref()), seen.now);
-        let case = self.bind(case, seen);
-        let mut state = self.state.lock();
-        seen.confirm(&state, query)?;
-        if case.state.is_open() && state.open_per_caller.get(query.caller).is_some_and(|open| *open >= limit) {
-            return Err(Error::TooManyCases(limit));
-        }
-        let id = case.id;
-        self.write_case(&mut state, case, attachment).map(|_| id)
-    }
-
-    /// Brings a waiting case up to date with a fresh decision. Nothing is written if nothing has changed.
-    pub fn update_case(&self, case: &Case, query: Query<'_>, seen: &Seen, report: &Report) -> Result<CaseState, Error> {
-        let reached = if seen.now < case.expires_at() { report.decision.into() } else { CaseState::Expired };
-        let mut state = self.state.lock();
-        seen.confirm(&state, query)?;
-        state.cases.get(&case.id).filter(|open| std::ptr::eq(&*open.case, case)).ok_or(Error::Conflict)?;
-        let news = report.missing != case.report.missing || report.inhibitor != case.report.inhibitor;
-        if reached != case.state || *query.ruling != case.ruling || news {
-            let since = if reached == case.state { case.since } else { seen.now };
-            let updated =
-                Case { state: reached, since, ruling: query.ruling.clone(), report: report.clone(), ..case.clone() };
-            self.write_case(&mut state, updated, None)?;
-        }
-        if let Some(open) = state.cases.get_mut(&case.id) {
-            open.due = report.changes_at.unwrap_or(Timestamp::MAX).min(case.expires_at());
-        }
-        Ok(reached)
-    }
-
-    /// Changes what a case's collectors have done, unless it no longer waits. Nothing is written if nothing changes.
-    pub fn change_collection(&self, id: Id, change: impl FnOnce(&mut Collection)) -> Result<Option<Position>, Error> {
-        let mut state = self.state.lock();
-        let Some(open) = state.cases.get(&id).filter(|open| open.case.is_waiting()) else { return Ok(None) };
-        let mut collection = open.case.collection.clone();
-        change(&mut collection);
-        if collection == open.case.collection {
-            return Ok(Some(open.record));
-        }
-        let changed = Case { collection, ..Case::clone(&open.case) };
-        self.write_case(&mut state, changed, None).map(Some)
-    }
-
-    /// Blocks a waiting case, and so voids its approvals, because `found` is not the state that it is bound to.
-    pub fn void_case(
-        &self,
-        case: &Case,
-        query: Query<'_>,
-        seen: &Seen,
-        report: &Report,
-        found: &Prior,
-    ) -> Result<(), Error> {
-        let (report, drift) = (report.clone(), Some(self.seal_state(case.id, found)));
-        let ended = Case { state: CaseState::Blocked, since: seen.now, report, drift, ..case.clone() };
-        let mut state = self.state.lock();
-        seen.confirm(&state, query)?;
-        self.write_case(&mut state, ended, None).map(drop)
-    }
-
-    /// Carries out an approver's order on `case` as it was just read; `report` is the decision that stood then.
-    pub fn order(
-        &self,
-        case: &Arc<Case>,
-        report: Report,
-        order: SignedOrder,
-        proof: &impl serde::Serialize,
-    ) -> Result<Position, Error> {
-        let signed = to_json(proof)?;
-        let mut state = self.state.lock();
-        state.cases.get(&case.id).filter(|open| Arc::ptr_eq(&open.case, case)).ok_or(Error::Conflict)?;
-        let mut case = Case::clone(case);
-        match order.order.verb {
-            Verb::Approve => {
-                case.approvals.retain(|approval| approval.signed.approver != order.approver);
-                case.approvals.push(Approval { signed: order, despite: report.dissent() });
-            }
-            Verb::Reject => {
-                (case.state, case.since) = (CaseState::Blocked, self.now());
-                (case.report, case.order) = (report.rejected_by(&order), Some(order));
-            }
-            Verb::ResolveRan | Verb::ResolveNotRun => return self.resolve(&mut state, case, order, &signed),
-        }
-        self.write_case(&mut state, case, Some(attach_text(SIGNED, &signed)))
-    }
-
     pub fn case(&self, id: Id) -> Result<Option<Arc<Case>>, Error> {
         let state = self.state.lock();
         if let Some(open) = state.cases.get(&id) {
@@ -156,11 +61,6 @@ impl Ledger {
         self.state.lock().stir(|_| true);
     }
 
-    /// Ready once everything that has been recorded is on disk.
-    pub async fn flushed(&self) -> Result<(), Error> {
-        self.durable(self.journal.end()).await
-    }
-
     /// Binds a new case to the state and the definition that were just read.
     pub(super) fn bind(&self, case: Case, seen: &Seen) -> Case {
         Case {
@@ -169,8 +69,105 @@ impl Ledger {
             ..case
         }
     }
+}
 
-    fn write_case(&self, state: &mut State, case: Case, attachment: Option<Attachment<'_>>) -> Result<Position, Error> {
+impl Turn<'_> {
+    /// Opens a case for a call that was not cleared; one that is blocked already ends at once.
+    pub fn open_case(
+        &self,
+        action: &Action,
+        query: Query<'_>,
+        seen: &Seen,
+        report: &Report,
+        limit: usize,
+    ) -> Result<Id, Error> {
+        let attachment = attach(action, report.decision != Verdict::Block);
+        let case = Case::open(action, query.ruling, report, Stored::here(attachment.as_ref()), seen.now);
+        let case = self.bind(case, seen);
+        let mut state = self.state.lock();
+        seen.confirm(&state, query)?;
+        if case.state.is_open() && state.open_per_caller.get(query.caller).is_some_and(|open| *open >= limit) {
+            return Err(Error::TooManyCases(limit));
+        }
+        let id = case.id;
+        self.write_case(&mut state, case, attachment).map(|_| id)
+    }
+
+    /// Brings a waiting case up to date with a fresh decision. Nothing is written if nothing has changed.
+    pub fn update_case(&self, case: &Case, query: Query<'_>, seen: &Seen, report: &Report) -> Result<CaseState, Error> {
+        let reached = if seen.now < case.expires_at() { report.decision.into() } else { CaseState::Expired };
+        let mut state = self.state.lock();
+        seen.confirm(&state, query)?;
+        state.cases.get(&case.id).filter(|open| std::ptr::eq(&*open.case, case)).ok_or(Error::Conflict)?;
+        let news = report.missing != case.report.missing || report.inhibitor != case.report.inhibitor;
+        if reached != case.state || *query.ruling != case.ruling || news {
+            let since = if reached == case.state { case.since } else { seen.now };
+            let updated =
+                Case { state: reached, since, ruling: query.ruling.clone(), report: report.clone(), ..case.clone() };
+            self.write_case(&mut state, updated, None)?;
+        }
+        if let Some(open) = state.cases.get_mut(&case.id) {
+            open.due = report.changes_at.unwrap_or(Timestamp::MAX).min(case.expires_at());
+        }
+        Ok(reached)
+    }
+
+    /// Changes what a case's collectors have done, unless it no longer waits. Nothing is written if nothing changes.
+    pub fn change_collection(&self, id: Id, change: impl FnOnce(&mut Collection)) -> Result<Option<Written>, Error> {
+        let mut state = self.state.lock();
+        let Some(open) = state.cases.get(&id).filter(|open| open.case.is_waiting()) else { return Ok(None) };
+        let mut collection = open.case.collection.clone();
+        change(&mut collection);
+        if collection == open.case.collection {
+            return Ok(Some(self.written(open.record)));
+        }
+        let changed = Case { collection, ..Case::clone(&open.case) };
+        self.write_case(&mut state, changed, None).map(Some)
+    }
+
+    /// Blocks a waiting case, and so voids its approvals, because `found` is not the state that it is bound to.
+    pub fn void_case(
+        &self,
+        case: &Case,
+        query: Query<'_>,
+        seen: &Seen,
+        report: &Report,
+        found: &Prior,
+    ) -> Result<(), Error> {
+        let (report, drift) = (report.clone(), Some(self.seal_state(case.id, found)));
+        let ended = Case { state: CaseState::Blocked, since: seen.now, report, drift, ..case.clone() };
+        let mut state = self.state.lock();
+        seen.confirm(&state, query)?;
+        self.write_case(&mut state, ended, None).map(drop)
+    }
+
+    /// Carries out an approver's order on `case` as it was just read; `report` is the decision that stood then.
+    pub fn order(
+        &self,
+        case: &Arc<Case>,
+        report: Report,
+        order: SignedOrder,
+        proof: &impl serde::Serialize,
+    ) -> Result<Written, Error> {
+        let signed = to_json(proof)?;
+        let mut state = self.state.lock();
+        state.cases.get(&case.id).filter(|open| Arc::ptr_eq(&open.case, case)).ok_or(Error::Conflict)?;
+        let mut case = Case::clone(case);
+        match order.order.verb {
+            Verb::Approve => {
+                case.approvals.retain(|approval| approval.signed.approver != order.approver);
+                case.approvals.push(Approval { signed: order, despite: report.dissent() });
+            }
+            Verb::Reject => {
+                (case.state, case.since) = (CaseState::Blocked, self.now());
+                (case.report, case.order) = (report.rejected_by(&order), Some(order));
+            }
+            Verb::ResolveRan | Verb::ResolveNotRun => return self.resolve(&mut state, case, order, &signed),
+        }
+        self.write_case(&mut state, case, Some(attach_text(SIGNED, &signed)))
+    }
+
+    fn write_case(&self, state: &mut State, case: Case, attachment: Option<Attachment<'_>>) -> Result<Written, Error> {
         let change = Change { case: Some(Cow::Owned(case)), ..Change::default() };
         self.commit(state, &Record::Case(change), attachment, Urgency::Now)
     }

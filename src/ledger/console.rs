@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::{
-    Error, Ledger, Position,
+    Error, Ledger, Turn, Written,
     journal::Urgency,
     record::{Call, Record, is_false},
     state::{Entry, read},
@@ -36,23 +36,12 @@ pub struct Enrolled {
 pub(super) struct Console {
     /// With the segment of each one's record.
     passkeys: BTreeMap<Digest, (Enrolled, u32)>,
-    changes: watch::Sender<()>,
+    pub changes: watch::Sender<()>,
 }
 
 impl Ledger {
     pub fn passkeys(&self) -> Vec<Enrolled> {
         self.state.lock().console.passkeys.values().map(|(passkey, _)| passkey.clone()).collect()
-    }
-
-    /// Records what `change` makes of a passkey, in one step with reading it.
-    pub fn change_passkey<E: From<Error>>(
-        &self,
-        id: Digest,
-        change: impl FnOnce(Option<&Enrolled>) -> Result<Enrolled, E>,
-    ) -> Result<Position, E> {
-        let mut state = self.state.lock();
-        let changed = change(state.console.passkeys.get(&id).map(|(passkey, _)| passkey))?;
-        Ok(self.commit(&mut state, &Record::Passkey(Enrolled { carried: false, ..changed }), None, Urgency::Now)?)
     }
 
     /// The receiver's `changed` ends whenever a case, a receipt or a pause does.
@@ -65,6 +54,19 @@ impl Ledger {
         let closed = self.state.lock().find(&Entry::ClosedCase(case))?;
         let Some(position) = closed else { return self.call_of(case) };
         Ok(read(self.journal.reader(), position)?.call.map(Cow::into_owned))
+    }
+}
+
+impl Turn<'_> {
+    /// Records what `change` makes of a passkey, in one step with reading it.
+    pub fn change_passkey<E: From<Error>>(
+        &self,
+        id: Digest,
+        change: impl FnOnce(Option<&Enrolled>) -> Result<Enrolled, E>,
+    ) -> Result<Written, E> {
+        let mut state = self.state.lock();
+        let changed = change(state.console.passkeys.get(&id).map(|(passkey, _)| passkey))?;
+        Ok(self.commit(&mut state, &Record::Passkey(Enrolled { carried: false, ..changed }), None, Urgency::Now)?)
     }
 
     pub(super) fn carry_passkeys(&self, segment: u32) -> Result<(), Error> {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Error, Ledger, Position, attach_text,
+    Error, Ledger, Turn, Written, attach_text,
     journal::Urgency,
     receipts::to_json,
     record::{Call, CallState, Record, SIGNED},
@@ -52,21 +52,6 @@ pub(super) struct Register {
 }
 
 impl Ledger {
-    /// Files mandates, tickets and revocations in one step. The inner error says which limit stands in the way.
-    pub fn file_grants(&self, mut granted: Granted, signed: &[Envelope]) -> Result<Result<Position, String>, Error> {
-        let (signed, mut state) = (to_json(&signed)?, self.state.lock());
-        let register = &state.grants;
-        granted.grants.retain(|grant| !register.shelves(grant).flatten().any(|known| known.id == grant.id));
-        granted.revocations.retain(|withdrawal| !register.has(withdrawal));
-        if let Some(why) = register.objection(&granted, self.now()) {
-            return Ok(Err(why));
-        }
-        if !granted.grants.is_empty() || !granted.revocations.is_empty() {
-            self.commit(&mut state, &Record::Grants(granted), Some(attach_text(SIGNED, &signed)), Urgency::Now)?;
-        }
-        Ok(Ok(self.journal.end()))
-    }
-
     /// For a decision that claims nothing.
     pub fn grant_facts(&self, ruling: &Ruling) -> GrantFacts {
         ruling.authority.as_ref().map(|_| self.grants_in(&self.state.lock(), ruling)).unwrap_or_default()
@@ -81,11 +66,28 @@ impl Ledger {
         if ruling.authority.is_none() {
             return GrantFacts::default();
         }
-        let clock_set_back = self.now().duration_since(Timestamp::now()) > CLOCK_SKEW;
+        let clock_set_back = self.journal.clock_lag() > CLOCK_SKEW;
         GrantFacts { gate: Some(self.audience()), clock_set_back, ..state.grants.facts(ruling) }
     }
+}
 
-    /// Before a segment goes: writes again what is still live, and forgets what has expired.
+impl Turn<'_> {
+    /// Files mandates, tickets and revocations in one step. The inner error says which limit stands in the way.
+    pub fn file_grants(&self, mut granted: Granted, signed: &[Envelope]) -> Result<Result<Written, String>, Error> {
+        let (signed, mut state) = (to_json(&signed)?, self.state.lock());
+        let register = &state.grants;
+        granted.grants.retain(|grant| !register.shelves(grant).flatten().any(|known| known.id == grant.id));
+        granted.revocations.retain(|withdrawal| !register.has(withdrawal));
+        if let Some(why) = register.objection(&granted, self.now()) {
+            return Ok(Err(why));
+        }
+        if !granted.grants.is_empty() || !granted.revocations.is_empty() {
+            self.commit(&mut state, &Record::Grants(granted), Some(attach_text(SIGNED, &signed)), Urgency::Now)?;
+        }
+        Ok(Ok(self.written(self.journal.end())))
+    }
+
+    /// Before a segment goes: writes again what is still live.
     pub(super) fn carry_grants(&self) -> Result<(), Error> {
         const PER_RECORD: usize = 100;
         let (mut state, now) = (self.state.lock(), self.now());
@@ -108,7 +110,6 @@ impl Ledger {
         for granted in records {
             self.commit(&mut state, &Record::Grants(granted), None, Urgency::Now)?;
         }
-        state.grants.forget(now);
         Ok(())
     }
 }
@@ -172,7 +173,7 @@ impl Register {
         self.revision += 1;
     }
 
-    fn forget(&mut self, now: Timestamp) {
+    pub fn forget(&mut self, now: Timestamp) {
         let keep = |shelf: &mut Vec<Arc<SignedGrant>>| {
             shelf.retain(|it| now < it.grant.expires_at);
             !shelf.is_empty()

@@ -23,7 +23,6 @@ pub struct Identity {
     key_id: Digest,
     credentials: Secret,
     answers: Secret,
-    /// Keeps a second gate away from the folder.
     _lock: File,
 }
 
@@ -32,15 +31,21 @@ impl Identity {
     pub const PUBLIC_KEY: &str = "gate.pub";
     pub const PRIVATE_KEY: &str = "gate.key";
 
-    pub(super) fn open(dir: &Path) -> Result<Self, Error> {
-        let failed =
-            |path: &Path, cause: &dyn std::fmt::Display| Error::Identity(format!("{}: {cause}", path.display()));
+    /// The files in `data_dir` that make a gate who it is. Replicas share them, and a backup has them.
+    pub(super) const FILES: [&str; 5] = [Self::PRIVATE_KEY, "gate.secret", "admin.token", "ca.key", "ca.pem"];
+
+    /// Makes the folder if need be, and keeps a second gate away from it.
+    pub(super) fn lock(dir: &Path) -> Result<File, Error> {
         let folder = DirBuilder::new().recursive(true).mode(0o700).create(dir).and_then(|()| File::open(dir));
         let lock = folder.map_err(|cause| failed(dir, &cause))?;
         lock.try_lock().map_err(|cause| match cause {
             fs::TryLockError::WouldBlock => super::journal::Error::InUse(dir.into()).into(),
             fs::TryLockError::Error(cause) => failed(dir, &cause),
         })?;
+        Ok(lock)
+    }
+
+    pub(super) fn open(dir: &Path, lock: File) -> Result<Self, Error> {
         let is_new = !dir.join("journal").exists();
         let read_or_make = |name: &str, make: &dyn Fn() -> Result<String, String>| {
             let path = dir.join(name);
@@ -92,11 +97,7 @@ impl Identity {
 
     /// Encrypts an answer into a JSON string. Answers hold whatever a tool returns, new credentials included.
     pub(super) fn seal(&self, call: Id, answer: &Answer) -> Option<String> {
-        let (nonce, mut bytes) = (rand::random::<[u8; NONCE_LEN]>(), answer.encode());
-        self.cipher(call)?
-            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut bytes)
-            .ok()?;
-        bytes.extend(nonce);
+        let bytes = encrypt(self.answers.hash(call.as_bytes()), answer.encode())?;
         let mut json = String::with_capacity(bytes.len() * 4 / 3 + 6);
         json.push('"');
         BASE64_STANDARD.encode_string(bytes, &mut json);
@@ -104,17 +105,32 @@ impl Identity {
     }
 
     pub(super) fn unseal(&self, call: Id, json: &[u8]) -> Option<Answer> {
-        let mut bytes = BASE64_STANDARD.decode(json.strip_prefix(b"\"")?.strip_suffix(b"\"")?).ok()?;
-        let (sealed, nonce) = bytes.split_last_chunk_mut::<NONCE_LEN>()?;
-        let len =
-            self.cipher(call)?.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), sealed).ok()?.len();
-        bytes.truncate(len);
-        Answer::decode(bytes.into())
+        let bytes = BASE64_STANDARD.decode(json.strip_prefix(b"\"")?.strip_suffix(b"\"")?).ok()?;
+        Answer::decode(decrypt(self.answers.hash(call.as_bytes()), bytes)?.into())
     }
+}
 
-    fn cipher(&self, call: Id) -> Option<LessSafeKey> {
-        UnboundKey::new(&CHACHA20_POLY1305, &self.answers.hash(call.as_bytes())).ok().map(LessSafeKey::new)
-    }
+pub(super) fn encrypt(key: [u8; 32], mut bytes: Vec<u8>) -> Option<Vec<u8>> {
+    let nonce = rand::random::<[u8; NONCE_LEN]>();
+    cipher(key)?.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut bytes).ok()?;
+    bytes.extend(nonce);
+    Some(bytes)
+}
+
+pub(super) fn decrypt(key: [u8; 32], mut bytes: Vec<u8>) -> Option<Vec<u8>> {
+    let (sealed, nonce) = bytes.split_last_chunk_mut::<NONCE_LEN>()?;
+    let len = cipher(key)?.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), sealed).ok()?.len();
+    bytes.truncate(len);
+    Some(bytes)
+}
+
+/// Names the file in an error.
+pub(super) fn failed(path: &Path, cause: &dyn std::fmt::Display) -> Error {
+    Error::Unusable(format!("{}: {cause}", path.display()))
+}
+
+fn cipher(key: [u8; 32]) -> Option<LessSafeKey> {
+    UnboundKey::new(&CHACHA20_POLY1305, &key).ok().map(LessSafeKey::new)
 }
 
 const MISSING: &str = "it is missing, and the journal beside it cannot be used without it; restore it from a backup";

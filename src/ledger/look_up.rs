@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    Error, Ledger, Position,
+    Error, Ledger, Position, Written,
     record::{Call, CallState, Case, Change, Readings, within},
     state::{Entry, Interim, State, read},
 };
@@ -51,7 +51,7 @@ pub struct Seen {
 #[derive(Clone, Debug)]
 pub struct Earlier {
     pub call: Call,
-    pub position: Position,
+    pub written: Written,
     /// It is being sent, or its answer is on its way to its caller.
     active: bool,
     carried: bool,
@@ -67,7 +67,7 @@ impl Ledger {
             Ok(call.map(|call| Earlier {
                 active: state.active.contains_key(&call.id),
                 call: call.into_owned(),
-                position,
+                written: self.written(position),
                 carried,
             }))
         };
@@ -134,7 +134,7 @@ impl Ledger {
 impl Earlier {
     /// Whether it was in flight at any time since the journal ended at `end`.
     pub fn overlaps(&self, end: Position) -> bool {
-        self.active || (self.position >= end && !self.carried)
+        self.active || (self.written.position >= end && !self.carried)
     }
 }
 

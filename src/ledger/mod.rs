@@ -16,40 +16,64 @@ mod index;
 pub mod journal;
 mod look_up;
 mod notices;
+mod outcomes;
 mod pauses;
 mod pins;
 mod readback;
 mod receipts;
 pub mod record;
 mod retention;
+mod shared;
 mod state;
 mod stream;
+pub mod transfer;
+mod turn;
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, atomic::AtomicUsize},
+    time::Duration,
+};
 
-pub use calls::{Claim, Delivery, Purpose};
+pub use calls::{Claim, Purpose};
 pub use history::History;
 pub use identity::Identity;
 use jiff::Timestamp;
 pub use journal::Position;
 use journal::{Attachment, Journal, Options, Urgency};
 pub use look_up::{Earlier, Query, Seen};
+pub use outcomes::Delivery;
 use parking_lot::Mutex;
 pub use pins::Sighting;
 use record::{ACTION, Case, Decided, Record, Stored};
+use shared::Replica;
 use state::State;
 pub use stream::Stream;
 use tokio::sync::watch;
+pub use turn::{Turn, Written};
 
-use crate::action::{Action, Digest, Id};
+use crate::{
+    action::{Action, Digest, Id},
+    config::Postgres,
+};
 
 pub struct Ledger {
     journal: Journal,
     state: Mutex<State>,
     identity: Identity,
     /// How many tools a change holds, for reads to see without the lock.
-    held_tools: std::sync::Arc<std::sync::atomic::AtomicUsize>,
+    held_tools: Arc<AtomicUsize>,
     on_case: Box<OnCase>,
+    /// Only where the ledger is shared.
+    replica: Option<Arc<Replica>>,
+}
+
+pub struct Settings {
+    pub data_dir: PathBuf,
+    /// Where the ledger is kept, if `data_dir` has only a copy.
+    pub postgres: Option<Arc<Postgres>>,
+    pub journal: Options,
+    pub on_case: Box<OnCase>,
 }
 
 /// Is told of a case as it was, unless it is new, and as it is now. It runs under the ledger's lock.
@@ -62,7 +86,13 @@ pub enum Error {
     #[error(transparent)]
     Index(#[from] index::Error),
     #[error("{0}")]
-    Identity(String),
+    Unusable(String),
+    #[error("PostgreSQL: {}", shared::describe(.0))]
+    Postgres(tokio_postgres::Error),
+    #[error("PostgreSQL does not answer")]
+    Silent,
+    #[error("the shared ledger did not take a record")]
+    Lost,
     #[error("a record in the journal cannot be read: {0}")]
     Unreadable(String),
     /// Something that the caller's decision read has changed since; it should look up and decide again.
@@ -74,30 +104,29 @@ pub enum Error {
     Paused(Box<crate::authority::Pause>),
 }
 
-impl Ledger {
-    /// Opens the ledger in `data_dir`, or starts one. Calls that were under way when it last stopped become unknown.
-    pub fn open(data_dir: &Path, retention: Duration, on_sync: Box<dyn Fn(Duration) + Send>) -> Result<Self, Error> {
-        let identity = Identity::open(data_dir)?;
-        let mut state = State::new(index::Index::create(&data_dir.join("index"))?);
+impl Settings {
+    pub fn embedded(data_dir: &Path, retention: Duration) -> Self {
         let segment_age = (retention / 4).clamp(Duration::from_millis(250), Duration::from_secs(6 * 3600));
-        let options = Options { segment_age, on_sync, ..Options::default() };
-        let journal = Journal::open(&data_dir.join("journal"), identity.key(), options, |entry, reader| {
-            let Some(record) = Record::stateful(entry).map_err(|error| error.to_string())? else { return Ok(()) };
-            state.apply(&record, entry.placed.record, reader).map_err(|error| error.to_string())
-        })?;
-        let ledger = Self {
-            held_tools: state.pins.held.clone(),
-            journal,
-            state: Mutex::new(state),
-            on_case: Box::new(|_, _| ()),
-            identity,
-        };
-        ledger.settle_interrupted()?;
-        Ok(ledger)
+        let journal = Options { segment_age, ..Options::default() };
+        Self { data_dir: data_dir.into(), postgres: None, journal, on_case: Box::new(|_, _| ()) }
     }
+}
 
-    pub fn observing_cases(self, on_case: Box<OnCase>) -> Self {
-        Self { on_case, ..self }
+impl Ledger {
+    /// Opens the ledger, or starts one. Calls that were under way when this gate last stopped become unknown.
+    pub fn open(settings: Settings) -> Result<Arc<Self>, Error> {
+        if let Some(postgres) = settings.postgres.clone() {
+            return shared::join(postgres, settings);
+        }
+        let Settings { data_dir, journal: options, on_case, .. } = settings;
+        let lock = Identity::lock(&data_dir)?;
+        shared::refuse_copy(&data_dir)?;
+        let (identity, mut state) = (Identity::open(&data_dir, lock)?, State::create(&data_dir)?);
+        let journal = Journal::open(&data_dir.join(JOURNAL), identity.key(), options, |it, at| state.replay(it, at))?;
+        let ledger = Self::new(journal, state, identity, on_case, None);
+        ledger.blocking_turn()?.settle_interrupted()?;
+        ledger.journal.sync()?;
+        Ok(ledger)
     }
 
     pub fn identity(&self) -> &Identity {
@@ -114,26 +143,33 @@ impl Ledger {
         self.journal.failure()
     }
 
-    pub async fn durable(&self, position: Position) -> Result<(), Error> {
-        Ok(self.journal.durable(position).await?)
+    /// Ready once everything that this gate has seen recorded is durable.
+    pub async fn flushed(&self) -> Result<(), Error> {
+        self.durable(self.written(self.journal.end())).await
     }
 
-    /// Waits until every record so far is on disk.
+    /// The same for all that has been noted, too.
     pub async fn sync(&self) -> Result<(), Error> {
-        self.durable(self.journal.end()).await
+        self.catch_up().await?;
+        self.insist((), |_, ()| Ok(())).await?;
+        self.flushed().await
     }
 
     /// Journals, in the background, a decision that changes nothing.
     pub fn note(&self, decided: Decided<'_>, action: Option<&Action>, now: Timestamp) -> Result<(), Error> {
-        let attachment = action.and_then(|action| attach(action, false));
-        self.journal.append(now, &Record::Decision(decided), attachment.as_slice(), Urgency::Background)?;
+        let (record, attachment) = (Record::Decision(decided), action.and_then(|action| attach(action, false)));
+        match &self.replica {
+            None => self.journal.append(now, &record, attachment.as_slice(), Urgency::Background).map(drop)?,
+            Some(replica) => replica.turnstile.note(now, &record, attachment)?,
+        }
         Ok(())
     }
 
     /// Journals which configuration decides from here on.
     pub fn note_configuration(&self, digest: Digest) -> Result<(), Error> {
-        self.journal.append(self.now(), &Record::Configuration { digest }, &[], Urgency::Now)?;
-        Ok(())
+        self.defer(Record::Configuration { digest }, |turn, record| {
+            turn.commit(&mut turn.state.lock(), record, None, Urgency::Now).map(drop)
+        })
     }
 
     /// The receiver's `changed` ends at the next change to this call or case, or to what the case waits for.
@@ -152,33 +188,29 @@ impl Ledger {
     }
 
     pub fn close(&self) {
+        self.replica.iter().for_each(|replica| replica.leave());
         self.journal.close();
+    }
+
+    fn new(
+        journal: Journal,
+        state: State,
+        identity: Identity,
+        on_case: Box<OnCase>,
+        replica: Option<Arc<Replica>>,
+    ) -> Arc<Self> {
+        let held_tools = state.pins.held.clone();
+        Arc::new(Self { journal, state: Mutex::new(state), identity, held_tools, on_case, replica })
     }
 
     fn attachment(&self, stored: Option<Stored>) -> Result<Option<Vec<u8>>, Error> {
         let Some(Stored::At(position)) = stored else { return Ok(None) };
         Ok(self.journal.reader().read(position)?)
     }
-
-    /// Appends a record and applies it, and returns where it is.
-    fn commit(
-        &self,
-        state: &mut State,
-        record: &Record<'_>,
-        attachment: Option<Attachment<'_>>,
-        urgency: Urgency,
-    ) -> Result<Position, Error> {
-        let position = self.journal.append(self.now(), record, attachment.as_slice(), urgency)?.record;
-        if let Record::Call(change) | Record::Case(change) = record
-            && let Some(case) = change.case.as_deref().filter(|_| !change.carried)
-        {
-            (self.on_case)(state.cases.get(&case.id).map(|open| &*open.case), case);
-        }
-        state.apply(record, position, self.journal.reader())?;
-        Ok(position)
-    }
 }
 
+/// Its folder in `data_dir`.
+const JOURNAL: &str = "journal";
 /// Past this size an action is journaled only if it is held, so that large uploads cannot fill the disk.
 const MAX_UNHELD_ACTION: usize = 64 << 10;
 

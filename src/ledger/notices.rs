@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Error, Ledger, Position,
+    Error, Ledger, Turn,
     journal::Urgency,
     record::{Call, CallState, Case, CaseState, Change, ReadBack, Record, Verification},
     state::State,
@@ -76,6 +76,26 @@ pub struct Outbox {
 impl Ledger {
     /// From here on, events are owed to these notifiers. One that stays keeps what it is owed and still wants.
     pub fn adopt_notifiers(&self, filters: BTreeMap<Arc<str>, Filter>) -> Result<(), Error> {
+        self.defer(filters, |turn, filters| turn.replace_notifiers(filters.clone()))
+    }
+
+    /// What a notifier is owed, in no order, and how many more events there were.
+    pub fn owed_notices(&self, notifier: &str) -> (Vec<Arc<Notice>>, u64) {
+        let state = self.state.lock();
+        let outbox = state.outboxes.notifiers.get(notifier);
+        outbox.map(|outbox| (outbox.owed.0.values().cloned().collect(), outbox.unlisted)).unwrap_or_default()
+    }
+
+    /// Ready once it is durable.
+    pub async fn note_notice(&self, notifier: &Arc<str>, fate: Fate) -> Result<(), Error> {
+        let record = Record::Notice(Noticed { notifier: notifier.clone(), fate });
+        let noted = self.insist(record, |turn, record| turn.commit(&mut turn.state.lock(), record, None, Urgency::Now));
+        self.durable(noted.await?.1).await
+    }
+}
+
+impl Turn<'_> {
+    fn replace_notifiers(&self, filters: BTreeMap<Arc<str>, Filter>) -> Result<(), Error> {
         let mut state = self.state.lock();
         let old = &state.outboxes.notifiers;
         if old.iter().map(|(name, outbox)| (name, &outbox.filter)).eq(&filters) {
@@ -88,18 +108,6 @@ impl Ledger {
         };
         let outboxes = Outboxes { notifiers: filters.into_iter().map(outbox).collect() };
         self.commit(&mut state, &Record::Notifiers(outboxes), None, Urgency::Now).map(drop)
-    }
-
-    /// What a notifier is owed, in no order, and how many more events there were.
-    pub fn owed_notices(&self, notifier: &str) -> (Vec<Arc<Notice>>, u64) {
-        let state = self.state.lock();
-        let outbox = state.outboxes.notifiers.get(notifier);
-        outbox.map(|outbox| (outbox.owed.0.values().cloned().collect(), outbox.unlisted)).unwrap_or_default()
-    }
-
-    pub fn note_notice(&self, notifier: &Arc<str>, fate: Fate) -> Result<Position, Error> {
-        let record = Record::Notice(Noticed { notifier: notifier.clone(), fate });
-        self.commit(&mut self.state.lock(), &record, None, Urgency::Now)
     }
 
     /// Before a segment goes: without it, a start could not tell from later records who was owed what.

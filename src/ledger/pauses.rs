@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Error, Ledger, Position, attach_text,
+    Error, Ledger, Turn, Written, attach_text,
     journal::Urgency,
     receipts::to_json,
     record::{Record, SIGNED},
@@ -34,22 +34,24 @@ pub struct Resumed {
 pub(super) struct Pauses(Vec<(Pause, u32)>);
 
 impl Ledger {
+    pub fn pauses(&self) -> Vec<Pause> {
+        self.state.lock().pauses.0.iter().map(|(pause, _)| pause.clone()).collect()
+    }
+}
+
+impl Turn<'_> {
     /// It takes the place of one with the same scope, so a resumption signed before now does not end it.
-    pub fn pause(&self, pause: Pause) -> Result<Position, Error> {
+    pub fn pause(&self, pause: Pause) -> Result<Written, Error> {
         self.commit(&mut self.state.lock(), &Record::Pause(Paused { pause, carried: false }), None, Urgency::Now)
     }
 
     /// `None` if that pause is not in force.
-    pub fn resume(&self, resumed: Resumed, proof: Option<&impl Serialize>) -> Result<Option<Position>, Error> {
+    pub fn resume(&self, resumed: Resumed, proof: Option<&impl Serialize>) -> Result<Option<Written>, Error> {
         let signed = proof.map(to_json).transpose()?;
         let mut state = self.state.lock();
         let in_force = state.pauses.0.iter().any(|(pause, _)| pause.id == resumed.pause);
         let attachment = signed.as_deref().map(|signed| attach_text(SIGNED, signed));
         in_force.then(|| self.commit(&mut state, &Record::Resume(resumed), attachment, Urgency::Now)).transpose()
-    }
-
-    pub fn pauses(&self) -> Vec<Pause> {
-        self.state.lock().pauses.0.iter().map(|(pause, _)| pause.clone()).collect()
     }
 
     pub(super) fn carry_pauses(&self, segment: u32) -> Result<(), Error> {

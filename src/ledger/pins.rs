@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{
-    Error, Ledger, Position, attach_text,
+    Error, Ledger, Position, Turn, Written, attach_text,
     journal::Urgency,
     receipts::to_json,
     record::{Record, SIGNED, Stored},
@@ -101,56 +101,6 @@ impl Pin {
 }
 
 impl Ledger {
-    /// Takes note of one listed tool. Nobody may see it until the position is durable. `None` past the limit of tools.
-    pub fn sight(
-        &self,
-        upstream: &Arc<str>,
-        caller: &Caller,
-        (tool, text): (&str, &str),
-    ) -> Result<Option<(Sighting, Position)>, Error> {
-        let seen =
-            Definition { digest: Digest::of(text.as_bytes()), first_seen: self.now(), listed_for: caller.clone() };
-        let mut state = self.state.lock();
-        let (sighting, pin) = match state.pins.get(upstream, tool) {
-            Some((pin, at)) if pin.definitions().any(|known| known.digest == seen.digest) => {
-                return Ok(Some((Sighting::Known, *at)));
-            }
-            Some((pin, _)) => {
-                let mut pin = Pin { change: Some(Id::random()), revision: pin.revision + 1, ..pin.clone() };
-                pin.changed.truncate(Pin::MAX_CHANGED - 1);
-                pin.changed.push(seen);
-                (Sighting::Changed, Pin { accepted: None, ..pin })
-            }
-            None if state.pins.all.get(upstream).is_some_and(|tools| tools.len() >= Pin::MAX_PER_UPSTREAM) => {
-                return Ok(None);
-            }
-            None => {
-                let (upstream, tool, pinned) = (upstream.clone(), tool.into(), vec![seen]);
-                let (changed, change, revision, accepted, carried, definitions) = Default::default();
-                (
-                    Sighting::First,
-                    Pin { upstream, tool, pinned, changed, change, revision, accepted, carried, definitions },
-                )
-            }
-        };
-        Ok(Some((sighting, self.write_pin(&mut state, Pin { carried: false, ..pin }, Some(text), None)?)))
-    }
-
-    /// Ends the hold on a tool, unless the acceptance names another change than the tool has now.
-    pub fn accept(&self, signed: SignedAcceptance, envelope: &Envelope) -> Result<Position, Error> {
-        let (mut state, it) = (self.state.lock(), &signed.acceptance);
-        let (pin, _) = state.pins.get(&it.upstream, &it.tool).ok_or(Error::Conflict)?;
-        if (pin.change, Pin::digests(&pin.pinned), Pin::digests(&pin.changed))
-            != (Some(it.change), it.old.clone(), it.new.clone())
-        {
-            return Err(Error::Conflict);
-        }
-        let pinned = pin.definitions().filter(|known| it.pinned.contains(&known.digest)).cloned().collect();
-        let pin =
-            Pin { pinned, changed: Vec::new(), change: None, accepted: Some(signed), carried: false, ..pin.clone() };
-        self.write_pin(&mut state, pin, None, Some(&to_json(envelope)?))
-    }
-
     /// The change that holds a tool. While no tool is held, this takes no lock.
     pub fn tool_change(&self, upstream: &str, tool: &str) -> Option<Id> {
         if self.held_tools.load(Ordering::Acquire) == 0 {
@@ -185,12 +135,65 @@ impl Ledger {
         let old: Vec<_> = old.map(|(pin, _)| (pin.upstream.clone(), pin.tool.clone())).collect();
         drop(state);
         for (upstream, tool) in old {
+            let turn = self.blocking_turn()?;
             let mut state = self.state.lock();
             if let Some((pin, _)) = state.pins.get(&upstream, &tool).filter(is_old).cloned() {
-                self.write_pin(&mut state, Pin { carried: true, ..pin }, None, None)?;
+                turn.write_pin(&mut state, Pin { carried: true, ..pin }, None, None)?;
             }
         }
         Ok(())
+    }
+}
+
+impl Turn<'_> {
+    /// Takes note of one listed tool. Nobody may see it until the position is durable. `None` past the limit of tools.
+    pub fn sight(
+        &self,
+        upstream: &Arc<str>,
+        caller: &Caller,
+        (tool, text): (&str, &str),
+    ) -> Result<Option<(Sighting, Written)>, Error> {
+        let seen =
+            Definition { digest: Digest::of(text.as_bytes()), first_seen: self.now(), listed_for: caller.clone() };
+        let mut state = self.state.lock();
+        let (sighting, pin) = match state.pins.get(upstream, tool) {
+            Some((pin, at)) if pin.definitions().any(|known| known.digest == seen.digest) => {
+                return Ok(Some((Sighting::Known, self.written(*at))));
+            }
+            Some((pin, _)) => {
+                let mut pin = Pin { change: Some(Id::random()), revision: pin.revision + 1, ..pin.clone() };
+                pin.changed.truncate(Pin::MAX_CHANGED - 1);
+                pin.changed.push(seen);
+                (Sighting::Changed, Pin { accepted: None, ..pin })
+            }
+            None if state.pins.all.get(upstream).is_some_and(|tools| tools.len() >= Pin::MAX_PER_UPSTREAM) => {
+                return Ok(None);
+            }
+            None => {
+                let (upstream, tool, pinned) = (upstream.clone(), tool.into(), vec![seen]);
+                let (changed, change, revision, accepted, carried, definitions) = Default::default();
+                (
+                    Sighting::First,
+                    Pin { upstream, tool, pinned, changed, change, revision, accepted, carried, definitions },
+                )
+            }
+        };
+        Ok(Some((sighting, self.write_pin(&mut state, Pin { carried: false, ..pin }, Some(text), None)?)))
+    }
+
+    /// Ends the hold on a tool, unless the acceptance names another change than the tool has now.
+    pub fn accept(&self, signed: SignedAcceptance, envelope: &Envelope) -> Result<Written, Error> {
+        let (mut state, it) = (self.state.lock(), &signed.acceptance);
+        let (pin, _) = state.pins.get(&it.upstream, &it.tool).ok_or(Error::Conflict)?;
+        if (pin.change, Pin::digests(&pin.pinned), Pin::digests(&pin.changed))
+            != (Some(it.change), it.old.clone(), it.new.clone())
+        {
+            return Err(Error::Conflict);
+        }
+        let pinned = pin.definitions().filter(|known| it.pinned.contains(&known.digest)).cloned().collect();
+        let pin =
+            Pin { pinned, changed: Vec::new(), change: None, accepted: Some(signed), carried: false, ..pin.clone() };
+        self.write_pin(&mut state, pin, None, Some(&to_json(envelope)?))
     }
 
     fn write_pin(
@@ -199,15 +202,14 @@ impl Ledger {
         pin: Pin,
         new: Option<&str>,
         signed: Option<&str>,
-    ) -> Result<Position, Error> {
+    ) -> Result<Written, Error> {
         let known = self.definitions(&pin)?;
         let texts = pin.definitions().filter_map(|it| known.get(&it.digest).map(String::as_str).or(new));
         let array = format!("[{}]", texts.collect::<Vec<_>>().join(","));
         let attachments = [Some(attach_text(DEFINITIONS, &array)), signed.map(|json| attach_text(SIGNED, json))];
         let record = Record::Pin(Box::new(Pin { definitions: Stored::here(attachments[0].as_ref()), ..pin }));
         let attachments: Vec<_> = attachments.into_iter().flatten().collect();
-        let position = self.journal.append(self.now(), &record, &attachments, Urgency::Now)?.record;
-        state.apply(&record, position, self.journal.reader()).map(|()| position)
+        self.commit_with(state, &record, &attachments, Urgency::Now)
     }
 }
 

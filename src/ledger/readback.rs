@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Error, Ledger, Position,
+    Error, Ledger, Position, Turn,
     journal::Urgency,
     record::{Attested, Call, CallState, Listed, Record},
     state::{Entry, State, read},
@@ -96,29 +96,8 @@ pub enum Verification {
 impl Ledger {
     /// Records a call's readback, and settles its unknown outcome if the findings prove that it ran. `None` if the
     /// call is no longer owed one, or is being sent again.
-    pub fn read_back(&self, id: Id, mut findings: Vec<Finding>) -> Result<Option<(ReadBack, Call)>, Error> {
-        let mut state = self.state.lock();
-        let call = self.owed(&state, id)?.filter(|call| call.state != CallState::Dispatching);
-        let Some(mut call) = call else { return Ok(None) };
-        let verified = |finding: &Finding| finding.result == Verification::Verified;
-        let settled = call.is_unknown() && findings.iter().all(verified) && findings.iter().any(|it| it.changed);
-        if settled {
-            call.end_as(CallState::Ran { status: None, interim: None }, self.now());
-            let mut case = state.case_of(&call);
-            case.iter_mut().for_each(|case| case.follow(&call));
-            self.write_call(&mut state, &mut call, case, None, Urgency::Now)?;
-        } else if call.is_unknown() {
-            for finding in findings.iter_mut().filter(|finding| verified(finding) && !finding.changed) {
-                let cause = "the expectation holds, but is not known to have been false before the call";
-                (finding.result, finding.cause) = (Verification::Inconclusive, Some(cause.into()));
-            }
-        }
-        let result = findings.iter().map(|finding| finding.result).max().unwrap_or(Verification::Inconclusive);
-        let Call { case, upstream, summary, digest, .. } = call.clone();
-        let record =
-            ReadBack { call: id, case, upstream, summary, digest, read_at: self.now(), result, findings, settled };
-        self.commit(&mut state, &Record::Readback(record.clone()), None, Urgency::Now)?;
-        Ok(Some((record, call)))
+    pub async fn read_back(&self, id: Id, findings: Vec<Finding>) -> Result<Option<(ReadBack, Call)>, Error> {
+        Ok(self.insist((id, findings), |turn, (id, findings)| turn.record_findings(*id, findings.clone())).await?.1)
     }
 
     /// The result of a call's readback so far, if it has or is owed one.
@@ -143,10 +122,11 @@ impl Ledger {
         self.journal.reader().read(position)?.map(parse).transpose()
     }
 
-    /// The calls that are owed a readback.
+    /// The calls that are owed a readback, but for those that a live replica sent.
     pub fn unverified(&self) -> Result<Vec<Call>, Error> {
         let state = self.state.lock();
-        state.unverified.keys().filter_map(|id| self.owed(&state, *id).transpose()).collect()
+        let owed = state.unverified.keys().filter_map(|id| self.owed(&state, *id).transpose());
+        owed.filter(|call| !call.as_ref().is_ok_and(|call| self.is_alive(call.owner))).collect()
     }
 
     /// Encrypts a state's text for a case, since masking finds credentials only by their names.
@@ -169,6 +149,33 @@ impl Ledger {
     fn owed(&self, state: &State, id: Id) -> Result<Option<Call>, Error> {
         let Some(position) = state.unverified.get(&id) else { return Ok(None) };
         Ok(read(self.journal.reader(), *position)?.call.map(Cow::into_owned))
+    }
+}
+
+impl Turn<'_> {
+    fn record_findings(&self, id: Id, mut findings: Vec<Finding>) -> Result<Option<(ReadBack, Call)>, Error> {
+        let mut state = self.state.lock();
+        let call = self.owed(&state, id)?.filter(|call| call.state != CallState::Dispatching);
+        let Some(mut call) = call else { return Ok(None) };
+        let verified = |finding: &Finding| finding.result == Verification::Verified;
+        let settled = call.is_unknown() && findings.iter().all(verified) && findings.iter().any(|it| it.changed);
+        if settled {
+            call.end_as(CallState::Ran { status: None, interim: None }, self.now());
+            let mut case = state.case_of(&call);
+            case.iter_mut().for_each(|case| case.follow(&call));
+            self.write_call(&mut state, &mut call, case, None, Urgency::Now)?;
+        } else if call.is_unknown() {
+            for finding in findings.iter_mut().filter(|finding| verified(finding) && !finding.changed) {
+                let cause = "the expectation holds, but is not known to have been false before the call";
+                (finding.result, finding.cause) = (Verification::Inconclusive, Some(cause.into()));
+            }
+        }
+        let result = findings.iter().map(|finding| finding.result).max().unwrap_or(Verification::Inconclusive);
+        let Call { case, upstream, summary, digest, .. } = call.clone();
+        let record =
+            ReadBack { call: id, case, upstream, summary, digest, read_at: self.now(), result, findings, settled };
+        self.commit(&mut state, &Record::Readback(record.clone()), None, Urgency::Now)?;
+        Ok(Some((record, call)))
     }
 }
 

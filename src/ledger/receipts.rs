@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Error, Ledger, Position, attach_text,
+    Error, Ledger, Turn, Written, attach_text,
     journal::Urgency,
     record::{Filed, Overflow, Record, SIGNED},
 };
@@ -17,13 +17,24 @@ use crate::{
 };
 
 impl Ledger {
+    pub fn dossier(&self, subjects: &[String]) -> Dossier {
+        self.state.lock().filing.dossier(subjects)
+    }
+
+    pub fn receipt(&self, id: Digest) -> Option<Arc<Receipt>> {
+        self.state.lock().filing.receipts.get(&id).cloned()
+    }
+
+    /// Whether this refused receipt makes its issuer count as failing.
+    pub fn overflowed_by(&self, id: Digest) -> bool {
+        self.state.lock().filing.subjects.values().flat_map(|subject| &subject.overflows).any(|it| it.receipt == id)
+    }
+}
+
+impl Turn<'_> {
     /// Files verified receipts in one step, with at most `limit` for each subject and issuer. Returns, in order, why
     /// each was refused, if it was, and the position that must be durable before anyone is told.
-    pub fn file(
-        &self,
-        posted: &[(Receipt, &Envelope)],
-        limit: usize,
-    ) -> Result<(Vec<Option<String>>, Position), Error> {
+    pub fn file(&self, posted: &[(Receipt, &Envelope)], limit: usize) -> Result<(Vec<Option<String>>, Written), Error> {
         let mut state = self.state.lock();
         let filing = &state.filing;
         let (mut filed, mut envelopes, mut refusals) = (Filed::default(), Vec::new(), Vec::new());
@@ -71,29 +82,16 @@ impl Ledger {
             let signed = to_json(&envelopes)?;
             self.commit(&mut state, &Record::Receipts(filed), Some(attach_text(SIGNED, &signed)), Urgency::Now)?;
         }
-        Ok((refusals, self.journal.end()))
+        Ok((refusals, self.written(self.journal.end())))
     }
 
-    pub fn revoke(&self, signed: SignedRevocation, envelope: &Envelope) -> Result<Position, Error> {
+    pub fn revoke(&self, signed: SignedRevocation, envelope: &Envelope) -> Result<Written, Error> {
         let mut state = self.state.lock();
         if state.filing.revocations_of(signed.revocation.receipt).all(|known| known.by != signed.by) {
             let envelope = to_json(envelope)?;
             self.commit(&mut state, &Record::Revocation(signed), Some(attach_text(SIGNED, &envelope)), Urgency::Now)?;
         }
-        Ok(self.journal.end())
-    }
-
-    pub fn dossier(&self, subjects: &[String]) -> Dossier {
-        self.state.lock().filing.dossier(subjects)
-    }
-
-    pub fn receipt(&self, id: Digest) -> Option<Arc<Receipt>> {
-        self.state.lock().filing.receipts.get(&id).cloned()
-    }
-
-    /// Whether this refused receipt makes its issuer count as failing.
-    pub fn overflowed_by(&self, id: Digest) -> bool {
-        self.state.lock().filing.subjects.values().flat_map(|subject| &subject.overflows).any(|it| it.receipt == id)
+        Ok(self.written(self.journal.end()))
     }
 }
 

@@ -178,6 +178,9 @@ pub struct Call {
     /// What it took from budgets, for as long as it may turn out not to have run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub spends: Vec<Spend>,
+    /// In a shared ledger, the replica that sends it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Id>,
     pub sent_at: Timestamp,
     /// When it reached this state.
     pub since: Timestamp,

@@ -1,19 +1,23 @@
 //! Dropping old segments, once what is still live in them has been written again.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 
 use super::{
-    Error, Ledger, attach_text,
+    Error, Ledger, Turn, Written, attach_text,
     journal::{self, Urgency},
     receipts::to_json,
-    record::{ACTION, ANSWER, Call, Change, Filed, Record, SIGNED, Stored, within},
-    state::{Entry, Interim, State, entries, read},
+    record::{ACTION, ANSWER, Call, Change, Filed, Mention, Record, SIGNED, Stored, within},
+    state::{Entry, Interim, OpenCase, State, entries, read},
 };
 use crate::{
-    action::Digest,
+    action::{Digest, Id},
     evidence::{Issuers, outlived_under},
 };
 
@@ -37,25 +41,38 @@ impl Ledger {
             if self.is_in_use(segment)? {
                 break;
             }
+            let began = self.written(self.journal.end());
             let sweep = Sweep { ledger: self, segment, now, horizon: ago(max_age), issuers };
             sweep.cases()?;
             self.carry_pins(segment)?;
-            self.carry_budgets(segment)?;
-            self.carry_pauses(segment)?;
-            self.carry_passkeys(segment)?;
+            self.blocking_turn()?.carry_budgets(segment)?;
+            self.blocking_turn()?.carry_pauses(segment)?;
+            self.blocking_turn()?.carry_passkeys(segment)?;
             self.journal.scan(segment, |entry| sweep.record(entry).map_err(|error| error.to_string()))?;
-            self.carry_notices()?;
-            self.carry_grants()?;
-            self.journal.remove(segment)?;
-            self.state.lock().index.expire(segment + 1);
+            self.blocking_turn()?.carry_notices()?;
+            self.blocking_turn()?.carry_grants()?;
+            self.journal.sync()?;
+            self.blocking_turn()?.note_removal(segment, began)?;
+            self.journal.sync()?;
+            // A turn keeps a replica's own thread from doing the same just then.
+            self.blocking_turn().and_then(|_turn| self.remove_noted())?;
         }
         Ok(())
+    }
+
+    /// Drops the segments whose removal is durable, and gives the oldest one that stays.
+    pub(super) fn remove_noted(&self) -> Result<u32, Error> {
+        let (kept, mut state) = (self.journal.remove_noted()?, self.state.lock());
+        state.index.expire(kept);
+        state.grants.forget(self.journal.latest());
+        Ok(kept)
     }
 
     /// Whether a call that is under way still refers to this segment.
     fn is_in_use(&self, segment: u32) -> Result<bool, Error> {
         let state = self.state.lock();
-        let active: Vec<_> = state.active.values().chain(state.unverified.values()).copied().collect();
+        let active: Vec<_> =
+            state.active.values().map(|it| it.record).chain(state.unverified.values().copied()).collect();
         drop(state);
         for position in active {
             let call = read(self.journal.reader(), position)?.call;
@@ -64,6 +81,34 @@ impl Ledger {
             }
         }
         Ok(false)
+    }
+}
+
+impl Turn<'_> {
+    /// Writes a record again, with the case's action or else the call's answer.
+    fn carry(&self, state: &mut State, mut change: Change<'_>) -> Result<(), Error> {
+        let (name, stored) = match (&mut change.case, &mut change.call) {
+            (Some(case), _) => (ACTION, &mut case.to_mut().action),
+            (None, Some(call)) => (ANSWER, &mut call.to_mut().answer),
+            (None, None) => return Ok(()),
+        };
+        let text = self.action(*stored)?;
+        let attachment = text.as_deref().map(|text| attach_text(name, text));
+        *stored = Stored::here(attachment.as_ref());
+        if let (Some(case), Some(call)) = (&change.case, &mut change.call) {
+            call.to_mut().action = case.action;
+        }
+        change.carried = true;
+        let record = if change.call.is_some() { Record::Call(change) } else { Record::Case(change) };
+        self.commit(state, &record, attachment, Urgency::Now).map(drop)
+    }
+
+    /// Conflicts if any of what was carried forward since `began` may have been lost.
+    fn note_removal(&self, segment: u32, began: Written) -> Result<(), Error> {
+        if self.written(began.position) != began {
+            return Err(Error::Conflict);
+        }
+        Ok(self.journal.note_removal(segment)?)
     }
 }
 
@@ -79,19 +124,21 @@ struct Sweep<'a> {
 impl Sweep<'_> {
     /// Open cases, with their unknown calls, and the closed ones whose rejection still stands.
     fn cases(&self) -> Result<(), Error> {
-        let ids: Vec<_> = self.ledger.state.lock().cases.keys().copied().collect();
-        for id in ids {
-            let mut state = self.ledger.state.lock();
-            let Some(open) = state.cases.get(&id) else { continue };
-            if open.record.segment <= self.segment || Stored::is_in(open.case.action, self.segment) {
-                let change = read(self.ledger.journal.reader(), open.record)?;
-                self.carry(&mut state, change)?;
+        let is_old =
+            |open: &OpenCase| open.record.segment <= self.segment || Stored::is_in(open.case.action, self.segment);
+        let old: Vec<Id> =
+            self.ledger.state.lock().cases.values().filter(|open| is_old(open)).map(|it| it.case.id).collect();
+        for id in old {
+            let (turn, mut state) = (self.ledger.blocking_turn()?, self.ledger.state.lock());
+            if let Some(open) = state.cases.get(&id) {
+                let change = read(turn.journal.reader(), open.record)?;
+                turn.carry(&mut state, change)?;
             }
         }
-        let mut state = self.ledger.state.lock();
+        let (turn, mut state) = (self.ledger.blocking_turn()?, self.ledger.state.lock());
         let rejections = state.rejections.values().map(|(_, position)| *position);
         for position in rejections.filter(|position| position.segment <= self.segment).collect::<HashSet<_>>() {
-            self.carry(&mut state, read(self.ledger.journal.reader(), position)?)?;
+            turn.carry(&mut state, read(turn.journal.reader(), position)?)?;
         }
         Ok(())
     }
@@ -106,58 +153,47 @@ impl Sweep<'_> {
             // A revoked pass could be posted again at any time.
             Some(revocation @ Record::Revocation(_)) => {
                 let attachment = signed.map(|json| attach_text(SIGNED, json));
-                self.ledger.commit(&mut self.ledger.state.lock(), &revocation, attachment, Urgency::Now).map(drop)
+                self.ledger
+                    .blocking_turn()?
+                    .commit(&mut self.ledger.state.lock(), &revocation, attachment, Urgency::Now)
+                    .map(drop)
             }
             _ => Ok(()),
         }
     }
 
-    /// Carries the latest state of a finished call, if it can still stop a repeat or has spent passes that are fresh.
     fn call(&self, old: &Call) -> Result<(), Error> {
-        let mut state = self.ledger.state.lock();
-        let positions =
-            entries(old).filter_map(|entry| state.find(&entry).transpose()).collect::<Result<Vec<_>, _>>()?;
-        for position in positions.into_iter().collect::<std::collections::BTreeSet<_>>().into_iter().rev() {
+        // Most are not live, which takes no turn to see.
+        if self.live(&self.ledger.state.lock(), old)?.is_none() {
+            return Ok(());
+        }
+        let (turn, mut state) = (self.ledger.blocking_turn()?, self.ledger.state.lock());
+        let Some(call) = self.live(&state, old)? else { return Ok(()) };
+        let warned = state.find(&Entry::Warned(call.id))?.map(|_| Record::Warned(Mention { call: call.id }));
+        turn.carry(&mut state, Change { call: Some(call), ..Change::default() })?;
+        warned.map(|warned| turn.commit(&mut state, &warned, None, Urgency::Now)).transpose().map(drop)
+    }
+
+    /// The latest state of a finished call, if it rests on the segment, and can still stop a repeat or has spent passes
+    /// that are fresh.
+    fn live(&self, state: &State, old: &Call) -> Result<Option<Cow<'static, Call>>, Error> {
+        let positions = entries(old).filter_map(|entry| state.find(&entry).transpose());
+        for position in positions.collect::<Result<BTreeSet<_>, _>>()?.into_iter().rev() {
             let Some(call) = read(self.ledger.journal.reader(), position)?.call.filter(|call| call.id == old.id) else {
                 continue;
             };
             let live = call.is_within_once(self.now)
                 || call.was_lost_recently(self.now)
                 || call.spent_through.is_some_and(|spent| spent >= self.horizon);
-            if !live || (position.segment > self.segment && !Stored::is_in(call.answer, self.segment)) {
-                break;
-            }
-            let warned = state.find(&Entry::Warned(call.id))?.map(|_| super::record::Mention { call: call.id });
-            self.carry(&mut state, Change { call: Some(call), ..Change::default() })?;
-            if let Some(warned) = warned {
-                self.ledger.commit(&mut state, &Record::Warned(warned), None, Urgency::Now)?;
-            }
-            break;
+            let rests = position.segment <= self.segment || Stored::is_in(call.answer, self.segment);
+            return Ok((live && rests).then_some(call));
         }
-        Ok(())
-    }
-
-    /// Writes a record again, with the case's action or else the call's answer.
-    fn carry(&self, state: &mut State, mut change: Change<'_>) -> Result<(), Error> {
-        let (name, stored) = match (&mut change.case, &mut change.call) {
-            (Some(case), _) => (ACTION, &mut case.to_mut().action),
-            (None, Some(call)) => (ANSWER, &mut call.to_mut().answer),
-            (None, None) => return Ok(()),
-        };
-        let text = self.ledger.action(*stored)?;
-        let attachment = text.as_deref().map(|text| attach_text(name, text));
-        *stored = Stored::here(attachment.as_ref());
-        if let (Some(case), Some(call)) = (&change.case, &mut change.call) {
-            call.to_mut().action = case.action;
-        }
-        change.carried = true;
-        let record = if change.call.is_some() { Record::Call(change) } else { Record::Case(change) };
-        self.ledger.commit(state, &record, attachment, Urgency::Now).map(drop)
+        Ok(None)
     }
 
     fn receipts(&self, old: Filed, signed: Option<&str>) -> Result<(), Error> {
         let envelopes: Vec<&RawValue> = serde_json::from_str(signed.unwrap_or("[]")).unwrap_or_default();
-        let mut state = self.ledger.state.lock();
+        let (turn, mut state) = (self.ledger.blocking_turn()?, self.ledger.state.lock());
         let filing = &state.filing;
         let subjects: HashSet<_> = old.receipts.iter().flat_map(|receipt| &receipt.subjects).collect();
         let outlived = |subject: &String| {
@@ -192,6 +228,6 @@ impl Sweep<'_> {
             Record::Receipts(Filed { receipts, overflows, forgotten: Vec::from_iter(forgotten) }),
             to_json(&envelopes)?,
         );
-        self.ledger.commit(&mut state, &record, Some(attach_text(SIGNED, &signed)), Urgency::Now).map(drop)
+        turn.commit(&mut state, &record, Some(attach_text(SIGNED, &signed)), Urgency::Now).map(drop)
     }
 }

@@ -5,7 +5,8 @@
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
-    sync::Arc,
+    path::Path,
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
@@ -18,7 +19,7 @@ use super::{
     filing::Filing,
     grants::Register,
     index::{Index, Name},
-    journal::{Position, Reader},
+    journal::{self, Position, Reader},
     pauses::Pauses,
     record::{ACTION, Call, CallState, Case, Change, Record, Stored},
 };
@@ -30,7 +31,7 @@ use crate::{
 pub(super) struct State {
     pub index: Index,
     /// Calls that are being sent, or whose answer is on its way to the caller.
-    pub active: HashMap<Id, Position>,
+    pub active: HashMap<Id, Active>,
     /// By intent, those that are still being sent although their caller has left. They may yet turn out not to have
     /// run, so they do not take a lost answer's place in the index.
     pub abandoned: HashMap<Digest, BTreeMap<Id, Position>>,
@@ -56,6 +57,14 @@ pub(super) struct State {
     pub outboxes: super::record::Outboxes,
     /// Dropping a sender wakes its waiters.
     pub watchers: HashMap<Id, watch::Sender<()>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Active {
+    pub record: Position,
+    pub owner: Option<Id>,
+    /// While it is being sent, when this attempt was claimed.
+    pub attempt: Option<Timestamp>,
 }
 
 pub(super) struct OpenCase {
@@ -89,6 +98,10 @@ pub(super) enum Entry<'a> {
 impl State {
     const RECENTLY_CLOSED: usize = 200;
 
+    pub fn create(data_dir: &Path) -> Result<Self, Error> {
+        Ok(Self::new(Index::create(&data_dir.join("index"))?))
+    }
+
     pub fn new(index: Index) -> Self {
         Self {
             index,
@@ -115,6 +128,20 @@ impl State {
 
     pub fn find(&self, entry: &Entry<'_>) -> Result<Option<Position>, Error> {
         Ok(self.index.get(&entry.name())?)
+    }
+
+    /// Applies a record that was read from the journal.
+    pub fn replay(&mut self, entry: &journal::Entry<'_>, reader: &Reader) -> Result<(), String> {
+        let Some(record) = Record::stateful(entry).map_err(|error| error.to_string())? else { return Ok(()) };
+        self.apply(&record, entry.placed.record, reader).map_err(|error| error.to_string())
+    }
+
+    /// Becomes `rebuilt`, and wakes all who wait. Gives the old state, which is slow to drop.
+    pub fn replace(&mut self, mut rebuilt: Self) -> Self {
+        self.pins.held.store(rebuilt.pins.held.load(Ordering::Acquire), Ordering::Release);
+        (rebuilt.pins.held, rebuilt.console.changes) = (self.pins.held.clone(), self.console.changes.clone());
+        self.console.changes.send_replace(());
+        std::mem::replace(self, rebuilt)
     }
 
     pub fn apply(&mut self, record: &Record<'_>, position: Position, reader: &Reader) -> Result<(), Error> {
@@ -201,9 +228,10 @@ impl State {
         self.apply_expectations(call, position);
         self.apply_interims(call);
         self.apply_spends(call, position.segment);
+        let active = |attempt| Active { record: position, owner: call.owner, attempt };
         match call.state {
-            CallState::Dispatching => drop(self.active.insert(call.id, position)),
-            CallState::Ran { .. } if call.lost != Some(true) => drop(self.active.insert(call.id, position)),
+            CallState::Dispatching => drop(self.active.insert(call.id, active(Some(call.since)))),
+            CallState::Ran { .. } if call.lost != Some(true) => drop(self.active.insert(call.id, active(None))),
             _ => self.retire(call.id),
         }
         Ok(())

@@ -20,7 +20,9 @@ const RESUME: &str = "resume --key keys/oncall.key";
 /// Restarts the gate as if it had run for `hours` more, and its clock had then been set back.
 pub fn date_ahead(gate: &mut Gate, hours: u64) {
     gate.stop();
-    let ledger = Ledger::open(&gate.folder.path("data"), Duration::from_hours(100), Box::new(drop)).unwrap();
+    let ledger =
+        Ledger::open(holdpoint::ledger::Settings::embedded(&gate.folder.path("data"), Duration::from_hours(100)))
+            .unwrap();
     let (caller, upstream, summary) = ("agent".into(), "api".into(), "GET /".into());
     let (digest, answered, about, report) = Default::default();
     let read = Decided { caller, upstream, summary, mode: Mode::Enforce, digest, answered, about, report };

@@ -36,9 +36,9 @@ pub(super) async fn page(
 ) -> Page {
     /// A larger action is laid out only on request.
     const LARGE: usize = 256 << 10;
+    let missing = || Declined::NotFound(format!("case {}", excerpt(&id)));
+    let case = console.gate.case(id.parse().map_err(|_| missing())?).await?.ok_or_else(missing)?;
     aside(move || {
-        let missing = || Declined::NotFound(format!("case {}", excerpt(&id)));
-        let case = console.gate.case(id.parse().map_err(|_| missing())?)?.ok_or_else(missing)?;
         let (on_file, call) = console.gate.case_on_file(case.id)?;
         let withheld = case.action.as_ref().map(String::len).filter(|size| *size > LARGE && !extent.whole);
         let tool = tools::of_case(&console, &on_file)?;

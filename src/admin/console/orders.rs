@@ -143,7 +143,7 @@ pub(super) async fn finish(
         let why = "this passkey is not enrolled for this site by any of today's approvers";
         return Err(Declined::Unsigned(why.into()).into());
     }
-    let (approver, enrolment) = console.gate.asserted(&assertion, &statement.text, &console.site().origin)?;
+    let (approver, enrolment) = console.gate.asserted(&assertion, &statement.text, &console.site().origin).await?;
     let proof = json!({ "assertion": assertion, "enrolment": enrolment });
     statement.carry_out(&console, approver.name, approver.key.id(), proof).await?;
     Ok(StatusCode::NO_CONTENT)

@@ -63,6 +63,8 @@ pub(super) fn add(facts: &mut Facts, answers: &Answers<'_>, ruling: &Ruling, con
             };
             dossier.receipts.extend(findings.observed.iter().filter_map(sign).map(|(receipt, _)| Arc::new(receipt)));
             facts.collection.runs.push(Run {
+                owner: None,
+                topic: None,
                 state: findings.pending.map_or(findings.state(), |_| crate::decision::RunState::Pending),
                 detail: findings.fault,
                 passes: dossier.receipts.iter().filter(|_| asked.classifies).map(|receipt| receipt.id).collect(),

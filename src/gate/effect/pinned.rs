@@ -3,8 +3,8 @@
 use super::{Effect, Step};
 use crate::{
     decision::Report,
-    gate::state::Occasion,
-    ledger::{Error, Seen, record::Readings},
+    gate::{cases::update_case, state::Occasion},
+    ledger::{Error, Seen, Turn, record::Readings},
     protocol::Refusal,
 };
 
@@ -35,9 +35,9 @@ impl Effect<'_> {
 
     /// For a call that its tool's change stops. No case opens until the change is answered, so that nobody approves a
     /// call under a definition that is still in doubt.
-    pub(super) fn stop_for_tool(&mut self, seen: &Seen, report: Report) -> Result<Step, Error> {
+    pub(super) fn stop_for_tool(&mut self, turn: &Turn<'_>, seen: &Seen, report: Report) -> Result<Step, Error> {
         if let Some(case) = seen.case.as_deref().filter(|_| seen.facts.pinning.outdated) {
-            self.gate.update_case(case, self.query(), seen, &report)?;
+            update_case(turn, case, self.query(), seen, &report)?;
             self.case = Some(case.id);
         }
         let report = self.ended_case()?.unwrap_or(report);

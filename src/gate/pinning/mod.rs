@@ -7,6 +7,7 @@ mod passing;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use futures_util::future::OptionFuture;
 use serde::{Deserialize, Serialize};
 
 use super::{Declined, Gate, Loaded};
@@ -14,7 +15,7 @@ use crate::{
     action::{Caller, Digest, Draft, Id, excerpt},
     authority::{Acceptance, SignedAcceptance},
     evidence::Envelope,
-    ledger::{Error, Sighting, record::Pin},
+    ledger::{Error, Sighting, Turn, Written, record::Pin},
     protocol::{Code, Refusal, tools::Page},
 };
 
@@ -53,13 +54,13 @@ impl Gate {
             let limit = Pin::MAX_PINNED;
             return Err(Declined::Inapplicable(format!("a tool is pinned to 1 to {limit} of its own definitions")));
         }
-        let position = self.ledger.accept(signed, envelope).map_err(|error| match error {
+        let position = self.ledger.turn().await?.accept(signed, envelope).map_err(|error| match error {
             Error::Conflict => Declined::Inapplicable("that is not the change that the tool has now".into()),
             error => error.into(),
         })?;
         self.ledger.durable(position).await?;
         tracing::info!(upstream, tool, approver, "an approver released a changed tool");
-        self.review_due();
+        self.review_due().await;
         self.tool(&upstream, &tool)
     }
 
@@ -79,15 +80,27 @@ impl Gate {
 
     /// Ready once every definition on the page is on disk. The error is why the page must not be used.
     async fn learn(&self, upstream: &Arc<str>, caller: &Caller, page: &Page) -> Result<(), String> {
-        let unrecorded = |error: Error| {
-            tracing::error!(%error, "cannot record a tool's definition");
-            "Holdpoint cannot use its ledger".to_owned()
-        };
+        let last = self.sight(&self.ledger.turn().await.map_err(unrecorded)?, upstream, caller, page)?;
+        OptionFuture::from(last.map(|written| self.ledger.durable(written)))
+            .await
+            .transpose()
+            .map(drop)
+            .map_err(unrecorded)
+    }
+
+    /// Gives the latest record that the page rests on.
+    fn sight(
+        &self,
+        turn: &Turn<'_>,
+        upstream: &Arc<str>,
+        caller: &Caller,
+        page: &Page,
+    ) -> Result<Option<Written>, String> {
         let mut last = None;
         for (tool, text) in &page.tools {
             let full = || format!("the upstream has {} pinned tools, which is the limit", Pin::MAX_PER_UPSTREAM);
             let (sighting, position) =
-                self.ledger.sight(upstream, caller, (tool, text)).map_err(unrecorded)?.ok_or_else(full)?;
+                turn.sight(upstream, caller, (tool, text)).map_err(unrecorded)?.ok_or_else(full)?;
             last = last.max(Some(position));
             let event = match sighting {
                 Sighting::Known => continue,
@@ -100,10 +113,7 @@ impl Gate {
             };
             self.metrics.tool_pins.with_label_values(&[upstream, event]).inc();
         }
-        match last {
-            Some(position) => self.ledger.durable(position).await.map_err(unrecorded),
-            None => Ok(()),
-        }
+        Ok(last)
     }
 
     fn unreadable_list(&self, upstream: &str, cause: &str) -> Box<Refusal> {
@@ -120,4 +130,9 @@ impl Loaded {
     pub(super) fn pins(&self, upstream: &str) -> bool {
         self.route(upstream).is_some_and(|route| route.upstream.pin_tools)
     }
+}
+
+fn unrecorded(error: Error) -> String {
+    tracing::error!(%error, "cannot record a tool's definition");
+    "Holdpoint cannot use its ledger".into()
 }

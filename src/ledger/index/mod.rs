@@ -51,8 +51,14 @@ pub struct Error {
 impl Index {
     /// Starts an empty index, throwing away whatever is at `dir` unread.
     pub fn create(dir: &Path) -> Result<Self, Error> {
+        clear(dir).map_err(|cause| Error { path: dir.to_owned(), cause: cause.to_string() })?;
         // As many as a hash table of 32k slots holds.
         Self::with_run_names(dir, 28 << 10)
+    }
+
+    /// Another empty index, to take this one's place.
+    pub fn sibling(&self) -> Result<Self, Error> {
+        Self::with_run_names(&self.dir, self.run_names)
     }
 
     pub fn get(&self, name: &Name) -> Result<Option<Position>, Error> {
@@ -90,7 +96,6 @@ impl Index {
 
     fn with_run_names(dir: &Path, run_names: usize) -> Result<Self, Error> {
         let failed = |cause: io::Error| Error { path: dir.to_owned(), cause: cause.to_string() };
-        clear(dir).map_err(failed)?;
         let current = Generation::new(dir, run_names);
         current.store.open()?;
         Ok(Self {

@@ -215,15 +215,15 @@ pub fn genesis() -> Digest {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Chain {
-    last: Option<(u64, Digest)>,
+pub(super) struct Chain {
+    pub last: Option<(u64, Digest)>,
     /// Whether the last record was a checkpoint.
-    sealed: bool,
+    pub sealed: bool,
 }
 
 impl Chain {
     /// `start` is where the line begins in its segment, unless it was exported.
-    fn extend(&mut self, entry: &Entry, start: Option<Position>) -> Result<(), String> {
+    pub fn extend(&mut self, entry: &Entry, start: Option<Position>) -> Result<(), String> {
         if let Some((seq, hash)) = self.last {
             if entry.seq != seq + 1 {
                 return Err(format!("record {} follows record {seq}: lines were removed, added or moved", entry.seq));

@@ -8,6 +8,7 @@ mod cursor;
 mod disk;
 mod line;
 mod marks;
+mod mirror;
 mod queue;
 mod reader;
 mod recover;
@@ -22,12 +23,15 @@ use std::{cell::RefCell, fs, path::Path, sync::Arc, thread::JoinHandle};
 pub use anchor::{Anchor, settle, verify_anchored};
 pub use backward::read_backwards;
 pub use cursor::Cursor;
-use jiff::Timestamp;
+pub use disk::segment_path;
+use jiff::{SignedDuration, Timestamp};
 pub use line::Entry;
+pub use mirror::{Chunk, Mirror, chunks_after};
 use parking_lot::Mutex;
+pub use queue::MAX_BACKLOG;
 pub use reader::Reader;
 use serde::Serialize;
-pub use types::{Attachment, Error, Options, Placed, Position, Urgency};
+pub use types::{Attachment, Clock, Error, Options, Placed, Position, Urgency};
 pub use verify::{Checkpoint, Summary, TornTail, verify, verify_each};
 
 use self::{
@@ -124,9 +128,20 @@ impl Journal {
         self.shared.queue.lock().end()
     }
 
-    /// The wall clock, but never behind a record's `at`.
+    /// The clock, but never behind a record's `at`.
     pub fn now(&self) -> Timestamp {
-        Timestamp::now().max(self.shared.queue.lock().history.latest)
+        self.shared.queue.lock().now()
+    }
+
+    /// The latest `at` of any record. No clock takes [`Self::now`] back before it.
+    pub fn latest(&self) -> Timestamp {
+        self.shared.queue.lock().history.latest
+    }
+
+    /// How far the clock is behind the latest record.
+    pub fn clock_lag(&self) -> SignedDuration {
+        let queue = self.shared.queue.lock();
+        queue.now().duration_since((queue.clock)())
     }
 
     /// The failed write or sync that stopped the journal.
@@ -158,17 +173,25 @@ impl Journal {
         if segment < end.segment { Err(cursor.damage("the journal ends here, too early")) } else { Ok(()) }
     }
 
-    /// Deletes the oldest closed segment, once everything appended and a signed note of the removal are synced.
-    pub fn remove(&self, segment: u32) -> Result<(), Error> {
-        // A power cut may keep a later line and lose an earlier one, so the note follows what was carried forward.
-        self.sync()?;
-        self.shared.queue.lock().note_removal(segment)?;
-        self.sync()?;
-        self.reader.forget(segment);
-        let path = disk::segment_path(self.reader.dir(), segment);
-        fs::remove_file(&path).at(&path)?;
-        self.shared.queue.lock().history.closed.retain(|(closed, _)| *closed != segment);
-        disk::sync_dir(self.reader.dir())
+    /// Queues a signed note that the oldest closed segment goes. A power cut may keep a later line and lose an earlier
+    /// one, so what was carried forward must be synced first.
+    pub fn note_removal(&self, segment: u32) -> Result<(), Error> {
+        self.shared.queue.lock().note_removal(segment)
+    }
+
+    /// Deletes the segments whose removal is noted, once that is synced, and gives the oldest one that stays.
+    pub fn remove_noted(&self) -> Result<u32, Error> {
+        loop {
+            let queue = self.shared.queue.lock();
+            let (kept, oldest) = (queue.history.first_segment, queue.history.closed.front().map(|(it, _)| *it));
+            drop(queue);
+            let Some(segment) = oldest.filter(|oldest| *oldest < kept) else { return Ok(kept) };
+            self.reader.start_at(segment + 1);
+            let path = disk::segment_path(self.reader.dir(), segment);
+            fs::remove_file(&path).at(&path)?;
+            self.shared.queue.lock().history.closed.pop_front();
+            disk::sync_dir(self.reader.dir())?;
+        }
     }
 
     /// Signs and syncs what was appended and stops the writer. [`Self::failure`] tells whether that worked.
@@ -191,17 +214,27 @@ impl Journal {
         options: Options,
         visit: impl FnMut(&Entry, &Reader) -> Result<(), String>,
     ) -> Result<Self, Error> {
+        let (journal, writer) = Self::recover(disk, dir, key, options, visit)?;
+        journal.shared.queue.lock().begin()?;
+        *journal.writer.lock() = Some(writer.spawn(Arc::clone(&journal.shared)).at(dir)?);
+        journal.sync()?;
+        Ok(journal)
+    }
+
+    fn recover<D: Disk>(
+        disk: D,
+        dir: &Path,
+        key: Arc<SigningKey>,
+        options: Options,
+        visit: impl FnMut(&Entry, &Reader) -> Result<(), String>,
+    ) -> Result<(Self, Writer<D>), Error> {
         let lock = disk::lock(dir)?;
         let mut reader = Reader::new(dir)?;
         let history = recover::replay(&reader, &key.public(), visit)?;
-        let file = recover::reopen(&disk, dir, history.end)?;
-        let end = history.end;
-        let shared = Arc::new(Shared::new(history, key, &options)?);
+        let (file, end) = (recover::reopen(&disk, dir, history.end)?, history.end);
+        let shared = Arc::new(Shared::new(history, key, &options));
         reader.follow(Arc::clone(&shared));
-        let writer = Writer::new(disk, lock, file, end, options.on_sync).spawn(Arc::clone(&shared)).at(dir)?;
-        let journal = Self { shared, reader, writer: Mutex::new(Some(writer)) };
-        journal.sync()?;
-        Ok(journal)
+        Ok((Self { shared, reader, writer: Mutex::new(None) }, Writer::new(disk, lock, file, end, options.on_sync)))
     }
 }
 

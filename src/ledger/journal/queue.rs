@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{
-    Attachment, Error, Options, Placed, Position,
+    Attachment, Clock, Error, Options, Placed, Position,
     line::{self, Fields, Head},
     marks::{Header, Seal},
     recover::History,
@@ -51,6 +51,7 @@ pub struct Queue {
     pub closed: bool,
     /// The writer ends once all is synced.
     pub finished: bool,
+    pub clock: Clock,
     relays: Vec<Relay>,
     key: Arc<SigningKey>,
     segment_bytes: u64,
@@ -67,31 +68,27 @@ pub struct Batch {
 }
 
 impl Shared {
-    pub fn new(history: History, key: Arc<SigningKey>, options: &Options) -> Result<Self, Error> {
-        let age = |(first, _)| Timestamp::now().duration_since(first).try_into().unwrap_or_default();
-        let remaining = history.appended.map(|appended| options.segment_age.saturating_sub(age(appended)));
+    pub fn new(history: History, key: Arc<SigningKey>, options: &Options) -> Self {
         let mut queue = Queue {
-            pending: Batch { start: history.end, ..Batch::default() },
+            history: History::starting_at(1),
+            pending: Batch::default(),
             writing: None,
-            synced: (history.end, history.seq),
-            wanted: history.end,
+            synced: Default::default(),
+            wanted: Position::default(),
             idle: false,
-            roll_at: remaining.and_then(|remaining| Instant::now().checked_add(remaining)),
+            roll_at: None,
             checkpoint_at: None,
             failure: None,
             closed: false,
             finished: false,
+            clock: options.clock.clone(),
             relays: Vec::new(),
             key,
             segment_bytes: options.segment_bytes,
             segment_age: options.segment_age,
-            history,
         };
-        if queue.end().offset == 0 {
-            queue.start_segment()?;
-        }
-        queue.seal()?;
-        Ok(Self { queue: Mutex::new(queue), work: Condvar::new(), done: Condvar::new() })
+        queue.adopt(history);
+        Self { queue: Mutex::new(queue), work: Condvar::new(), done: Condvar::new() }
     }
 
     /// Whether all through `position` is synced. If not, the writer is asked to see to it.
@@ -114,6 +111,46 @@ impl Shared {
 impl Queue {
     pub fn end(&self) -> Position {
         self.history.end
+    }
+
+    /// The clock, but never behind a record's `at`.
+    pub fn now(&self) -> Timestamp {
+        (self.clock)().max(self.history.latest)
+    }
+
+    /// Goes on from a history that is durable, in place of whatever was queued.
+    pub fn adopt(&mut self, history: History) {
+        let age = |(first, _)| (self.clock)().duration_since(first).try_into().unwrap_or_default();
+        let remaining = history.appended.map(|appended| self.segment_age.saturating_sub(age(appended)));
+        self.roll_at = remaining.and_then(|remaining| Instant::now().checked_add(remaining));
+        let soon = Instant::now() + CHECKPOINT_AFTER;
+        self.checkpoint_at = (!history.sealed).then(|| self.checkpoint_at.unwrap_or(soon));
+        (self.pending, self.writing) = (Batch { start: history.end, ..Batch::default() }, None);
+        (self.synced, self.wanted) = ((history.end, history.seq), history.end);
+        self.history = history;
+    }
+
+    /// Gives an empty segment its first record, and signs what is unsigned.
+    pub fn begin(&mut self) -> Result<(), Error> {
+        if self.end().offset == 0 {
+            self.start_segment()?;
+        }
+        self.seal()
+    }
+
+    /// Closes the segment or adds a checkpoint, if it is time.
+    pub fn keep_up(&mut self, now: Instant) -> Result<(), Error> {
+        match [self.roll_at, self.checkpoint_at].map(|deadline| deadline.is_some_and(|deadline| deadline <= now)) {
+            [true, _] => self.roll(),
+            [_, true] => self.seal(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Hands the queued lines to whoever makes them durable, and goes on in `spare`.
+    pub fn take(&mut self, spare: Batch) -> Arc<Batch> {
+        let next = Batch { start: self.end(), ..spare };
+        Arc::clone(self.writing.insert(Arc::new(mem::replace(&mut self.pending, next))))
     }
 
     pub fn is_backlogged(&self) -> bool {
@@ -221,7 +258,7 @@ impl Queue {
     }
 
     fn head_now(&self) -> Head {
-        self.head(Timestamp::now().max(self.history.latest))
+        self.head(self.now())
     }
 
     fn push_mark(&mut self, head: &Head, mark: &impl Serialize) -> Result<(), Error> {
@@ -247,7 +284,7 @@ impl Batch {
     }
 }
 
-const MAX_BACKLOG: usize = 64 << 20;
+pub const MAX_BACKLOG: usize = 64 << 20;
 const CHECKPOINT_AFTER: Duration = Duration::from_secs(5);
 
 /// A task that passes the news of a sync to the waiters on its own runtime.

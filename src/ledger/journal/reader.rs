@@ -49,9 +49,9 @@ impl Reader {
         self.live = Some(shared);
     }
 
-    /// Treats `segment` and all before it as gone.
-    pub(super) fn forget(&self, segment: u32) {
-        *self.files.lock() = Files { oldest: segment + 1, recent: None };
+    /// Treats the segments before this one as gone.
+    pub(super) fn start_at(&self, oldest: u32) {
+        *self.files.lock() = Files { oldest, recent: None };
     }
 
     fn read_from_memory(&self, position: Position) -> Option<Vec<u8>> {

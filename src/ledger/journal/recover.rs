@@ -13,6 +13,7 @@ use super::{
 use crate::{action::Digest, evidence::PublicKey};
 
 /// What the journal must know of its records in order to add the next.
+#[derive(Clone)]
 pub struct History {
     pub end: Position,
     pub seq: u64,
@@ -30,6 +31,39 @@ pub struct History {
 }
 
 impl History {
+    /// With no record yet.
+    pub fn starting_at(segment: u32) -> Self {
+        Self {
+            end: Position::start_of(segment),
+            seq: 0,
+            hash: cursor::genesis(),
+            latest: Timestamp::MIN,
+            sealed: false,
+            first_segment: 1,
+            appended: None,
+            closed: VecDeque::new(),
+        }
+    }
+
+    /// Takes in a record that has been read. Of a checkpoint, it gives the signature to check.
+    pub fn read(&mut self, entry: &Entry, key: &PublicKey) -> Result<Option<Claimed>, String> {
+        if entry.placed.end.segment > self.end.segment {
+            self.close_segment();
+        }
+        self.advance(entry.placed.end, entry.hash, entry.at);
+        self.seq = entry.seq;
+        match entry.kind {
+            marks::SEGMENT => Header::read(entry)?.check_key(key)?,
+            marks::CHECKPOINT => {
+                let claimed = Claimed::read(entry)?;
+                (self.sealed, self.first_segment) = (true, claimed.seal.first_segment);
+                return Ok(Some(claimed));
+            }
+            _ => self.note_appended(entry.at),
+        }
+        Ok(None)
+    }
+
     /// Takes in the record that ends at `end`.
     pub fn advance(&mut self, end: Position, hash: Digest, at: Timestamp) {
         (self.end, self.hash, self.latest, self.sealed) = (end, hash, self.latest.max(at), false);
@@ -54,16 +88,7 @@ pub fn replay(
     mut visit: impl FnMut(&Entry, &Reader) -> Result<(), String>,
 ) -> Result<History, Error> {
     let dir = reader.dir();
-    let mut history = History {
-        end: Position::start_of(1),
-        seq: 0,
-        hash: cursor::genesis(),
-        latest: Timestamp::MIN,
-        sealed: false,
-        first_segment: 1,
-        appended: None,
-        closed: VecDeque::new(),
-    };
+    let mut history = History::starting_at(1);
     let mut cursor = match Cursor::open(dir) {
         Err(Error::Empty(_)) => return Ok(history),
         opened => opened?,
@@ -74,29 +99,14 @@ pub fn replay(
     // The chain lets the last signature vouch for all before it, and checking each would take seconds.
     let mut last_checkpoint = None;
     while let Some(entry) = cursor.next()? {
-        if entry.placed.end.segment > history.end.segment {
-            history.close_segment();
+        let read = history.read(&entry, key);
+        let checked = if entry.is_mark() { read } else { visit(&entry, reader).and(read) };
+        if let Some(claimed) = checked.map_err(|cause| cursor.damage(cause))? {
+            last_checkpoint = Some((claimed, history.end.segment, cursor.line_number()));
         }
-        history.advance(entry.placed.end, entry.hash, entry.at);
-        history.seq = entry.seq;
-        let checked = match entry.kind {
-            marks::SEGMENT => Header::read(&entry).and_then(|header| header.check_key(key)),
-            marks::CHECKPOINT => {
-                history.sealed = true;
-                let claimed = Claimed::read(&entry);
-                let line = cursor.line_number();
-                claimed.map(|claimed| last_checkpoint = Some((claimed, history.end.segment, line)))
-            }
-            _ => {
-                history.note_appended(entry.at);
-                visit(&entry, reader)
-            }
-        };
-        checked.map_err(|cause| cursor.damage(cause))?;
     }
     if let Some((claimed, segment, line)) = last_checkpoint {
         claimed.check(key).map_err(|cause| damage(segment, line, cause))?;
-        history.first_segment = claimed.seal.first_segment;
     } else if history.appended.is_some() {
         return Err(cursor.damage(marks::UNSIGNED));
     }

@@ -3,9 +3,11 @@
 use std::{
     io,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::action::Digest;
@@ -38,14 +40,18 @@ pub struct Placed {
     pub end: Position,
 }
 
+#[derive(Clone)]
 pub struct Options {
     /// A segment takes no more records once it is this large.
     pub segment_bytes: u64,
     /// A segment is closed this long after its first record, so that retention can drop it.
     pub segment_age: Duration,
     /// Told how long each group took to write and sync.
-    pub on_sync: Box<dyn Fn(Duration) + Send>,
+    pub on_sync: Arc<dyn Fn(Duration) + Send + Sync>,
+    pub clock: Clock,
 }
+
+pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
@@ -97,7 +103,7 @@ impl Position {
     }
 
     /// The empty span just past this one.
-    pub(super) fn after(self) -> Self {
+    pub fn after(self) -> Self {
         self.span(self.len as usize, 0)
     }
 }
@@ -116,6 +122,11 @@ impl From<Position> for (u32, u64, u32) {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { segment_bytes: 64 << 20, segment_age: Duration::from_secs(3600), on_sync: Box::new(|_| ()) }
+        Self {
+            segment_bytes: 64 << 20,
+            segment_age: Duration::from_secs(3600),
+            on_sync: Arc::new(|_| ()),
+            clock: Arc::new(Timestamp::now),
+        }
     }
 }

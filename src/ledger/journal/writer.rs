@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io, mem,
+    io,
     panic::{self, AssertUnwindSafe},
     sync::Arc,
     thread::{self, JoinHandle},
@@ -16,6 +16,7 @@ use super::{
     Error, Position,
     disk::{self, Disk, Lock},
     queue::{Batch, FULL_BATCH, Queue, Shared},
+    recover,
 };
 
 pub struct Writer<D> {
@@ -24,7 +25,7 @@ pub struct Writer<D> {
     file: File,
     /// The open segment, and how much of it is synced.
     synced: Position,
-    on_sync: Box<dyn Fn(Duration) + Send>,
+    pub on_sync: Arc<dyn Fn(Duration) + Send + Sync>,
     /// When background records are next written.
     write_at: Instant,
     /// When what has been written must be synced.
@@ -33,7 +34,13 @@ pub struct Writer<D> {
 }
 
 impl<D: Disk> Writer<D> {
-    pub fn new(disk: D, lock: Lock, file: File, synced: Position, on_sync: Box<dyn Fn(Duration) + Send>) -> Self {
+    pub fn new(
+        disk: D,
+        lock: Lock,
+        file: File,
+        synced: Position,
+        on_sync: Arc<dyn Fn(Duration) + Send + Sync>,
+    ) -> Self {
         Self { disk, lock, file, synced, on_sync, write_at: Instant::now(), sync_at: None, signals: Vec::new() }
     }
 
@@ -57,13 +64,11 @@ impl<D: Disk> Writer<D> {
             let mut queue = shared.queue.lock();
             let Some(sync) = self.wait_for_work(shared, &mut queue)? else { return Ok(()) };
             let (end, seq) = (queue.end(), queue.history.seq);
-            spare.start = end;
-            let batch = Arc::new(mem::replace(&mut queue.pending, spare));
-            queue.writing = Some(Arc::clone(&batch));
+            let batch = queue.take(spare);
             drop(queue);
 
             let began = Instant::now();
-            self.write(&batch)?;
+            batch.pieces().try_for_each(|(place, bytes)| self.write(place, bytes))?;
             if sync {
                 self.sync()?;
                 (self.synced, self.sync_at) = (end, None);
@@ -96,11 +101,8 @@ impl<D: Disk> Writer<D> {
             let is_due = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= now);
             if queue.closed {
                 (queue.roll_at, queue.checkpoint_at) = (None, None);
-            } else if is_due(queue.roll_at) {
-                queue.roll()?;
-            } else if is_due(queue.checkpoint_at) {
-                queue.seal()?;
             }
+            queue.keep_up(now)?;
             let sync = queue.wanted > queue.synced.0 || is_due(self.sync_at);
             let (waiting, tick) = (queue.pending.bytes.len(), self.write_at <= now);
             if sync || waiting >= FULL_BATCH || (tick && waiting > 0) {
@@ -120,16 +122,19 @@ impl<D: Disk> Writer<D> {
         }
     }
 
-    fn write(&mut self, batch: &Batch) -> Result<(), Error> {
-        for (place, bytes) in batch.pieces() {
-            if place.segment != self.synced.segment {
-                // Recovery trusts that a segment is wholly on disk if the next exists.
-                self.sync()?;
-                self.file = disk::open_segment(&self.lock.dir, place.segment)?;
-                self.synced = place;
-            }
-            self.disk.write(&self.file, bytes).map_err(|cause| self.fault(cause))?;
+    /// Adds lines to the open segment, or starts the next with them.
+    pub fn write(&mut self, place: Position, bytes: &[u8]) -> Result<(), Error> {
+        if place.segment != self.synced.segment {
+            // Recovery trusts that a segment is wholly on disk if the next exists.
+            self.sync()?;
+            self.reopen(place)?;
         }
+        self.disk.write(&self.file, bytes).map_err(|cause| self.fault(cause))
+    }
+
+    /// Goes on at `end`, cutting off whatever its segment has after that.
+    pub fn reopen(&mut self, end: Position) -> Result<(), Error> {
+        (self.file, self.synced) = (recover::reopen(&self.disk, &self.lock.dir, end)?, end);
         Ok(())
     }
 
@@ -147,7 +152,7 @@ impl<D: Disk> Writer<D> {
     }
 
     /// Wakes all who wait, after letting go of the lock that they need first.
-    fn announce(&mut self, shared: &Shared, mut queue: MutexGuard<Queue>) {
+    pub fn announce(&mut self, shared: &Shared, mut queue: MutexGuard<Queue>) {
         self.signals.extend(queue.take_signals());
         drop(queue);
         for signal in self.signals.drain(..) {

@@ -111,8 +111,9 @@ fn retention_removes_only_the_oldest_segment_and_says_so() {
     journal.scan(1, note).unwrap();
     assert!(scanned.iter().map(|(n, _)| *n).eq(0..3));
     assert!(journal.reader().read(scanned[0].1).unwrap().is_some());
-    assert!(matches!(journal.remove(2), Err(Error::Invalid(_))));
-    journal.remove(1).unwrap();
+    assert!(matches!(journal.note_removal(2), Err(Error::Invalid(_))));
+    journal.note_removal(1).and_then(|()| journal.sync()).unwrap();
+    assert_eq!(journal.remove_noted().unwrap(), 2);
     assert_eq!(journal.reader().read(scanned[0].1).unwrap(), None);
     assert_eq!(journal.expired(Timestamp::MAX), Some(2));
     drop(journal);
@@ -130,7 +131,7 @@ fn a_removal_that_a_crash_cut_short_can_be_repeated() {
     let fixture = Fixture::with_three_segments();
     fixture.open().shared.queue.lock().note_removal(1).unwrap();
     assert_eq!(fixture.replay().unwrap().len(), 9);
-    fixture.open().remove(1).unwrap();
+    assert_eq!(fixture.open().remove_noted().unwrap(), 2);
     assert_eq!(fixture.verify().unwrap().first_segment, 2);
 }
 
