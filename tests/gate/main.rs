@@ -39,6 +39,7 @@ mod project;
 mod readback;
 mod receipts;
 mod replay;
+mod replicas;
 mod requests;
 mod rules;
 mod scan;

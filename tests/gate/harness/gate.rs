@@ -6,7 +6,7 @@ use std::{
     process::{Child, Command},
 };
 
-use holdpoint::admin::Addresses;
+use holdpoint::{action::Id, admin::Addresses};
 use serde_json::{Value, json};
 
 use super::{Call, Upstream, wait_for, wait_until};
@@ -27,6 +27,8 @@ pub struct Gate {
     pub upstream: Upstream,
     /// Variables for the next start.
     pub env: Vec<(String, String)>,
+    /// The `ledger` key. With `$HOLDPOINT_TEST_POSTGRES`, each gate has a schema of its own at that URL.
+    pub ledger: Option<String>,
     process: Option<(Child, Addresses)>,
 }
 
@@ -41,13 +43,34 @@ impl Gate {
 
     /// For a test that needs files or variables first; it then calls `configure` and `launch`.
     pub fn stopped(upstream: Upstream) -> Self {
-        Self { folder: Folder::configured(""), upstream, env: Vec::new(), process: None }
+        let in_postgres = |url| format!("ledger: {{ postgres: '{url}', schema: gate-{} }}", Id::random());
+        let ledger = std::env::var("HOLDPOINT_TEST_POSTGRES").ok().map(in_postgres);
+        Self { folder: Folder::configured(""), upstream, env: Vec::new(), ledger, process: None }
+    }
+
+    /// For a test about the files of an embedded ledger.
+    pub fn embedded(yaml: &str) -> Self {
+        let mut gate = Self::stopped(Upstream::start());
+        gate.ledger = None;
+        gate.configure(yaml);
+        gate.launch();
+        gate
+    }
+
+    /// A gate with the same files and variables, and a `data_dir` of its own, which has yet to be launched.
+    pub fn twin(&self) -> Self {
+        let mut twin = Self::stopped(Upstream::start());
+        let copy = "for it in *; do case $it in data | gate.log) ;; *) cp -R \"$it\" \"$0\" ;; esac; done";
+        Ran::of(self.folder.program("sh").args(["-c", copy]).arg(twin.folder.path(""))).exits(0);
+        (twin.env, twin.ledger) = (self.env.clone(), self.ledger.clone());
+        twin
     }
 
     /// Replaces `holdpoint.yaml`, without waiting for a reload.
     pub fn configure(&self, yaml: &str) {
         let given = |default: &str| yaml.lines().any(|line| line.split(':').next() == default.split(':').next());
-        let lines: Vec<_> = DEFAULTS.into_iter().filter(|default| !given(default)).chain([yaml]).collect();
+        let defaults = DEFAULTS.into_iter().chain(self.ledger.as_deref());
+        let lines: Vec<_> = defaults.filter(|default| !given(default)).chain([yaml]).collect();
         self.folder.write("next.yaml", lines.join("\n").replace("$UPSTREAM", &self.upstream.url));
         fs::rename(self.folder.path("next.yaml"), self.folder.path("holdpoint.yaml")).unwrap();
     }

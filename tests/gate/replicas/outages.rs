@@ -1,0 +1,206 @@
+//! Replicas that die or freeze, and a database that goes away.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
+    time::Duration,
+};
+
+use holdpoint::authority::Verb;
+use parking_lot::Mutex;
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use serde_json::json;
+
+use super::{ALLOW, Server, pay, replicas, wait_for_readiness};
+use crate::harness::{Call, Plan, wait_for, wait_until};
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_starting_replica_leaves_a_live_call_alone_and_an_expired_lease_makes_it_unknown() {
+    let server = Server::start();
+    let [a, mut b] = replicas(&server, ALLOW);
+    let _never = a.upstream.next_held(Plan::ok());
+    let _cut_off = pay(&b, "k").begin();
+    a.upstream.request(1);
+    let mut c = a.twin();
+    c.launch();
+    thread::sleep(Duration::from_secs(4));
+    pay(&c, "k").send().refused("in_flight");
+    b.kill();
+    let case = a.only_case();
+    assert_eq!(pay(&c, "k").send().refused("outcome_unknown").case(), case);
+    assert_eq!(a.upstream.count(), 1);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_replica_that_thaws_settles_its_call_unless_a_person_has() {
+    let server = Server::start();
+    let [a, b] = replicas(&server, ALLOW);
+    let mut number = 0;
+    let [(settled, one), (resolved, two)] = ["settled", "resolved"].map(|key| {
+        let (latch, call) = (a.upstream.next_held(Plan::ok()), pay(&b, key).begin());
+        number += 1;
+        a.upstream.request(number);
+        (call, latch)
+    });
+    b.signal("STOP");
+    wait_until("both to be unknown", || a.open_cases().len() == 2);
+    a.order("oncall", Verb::ResolveRan, &pay(&a, "resolved").send().case()).is(200);
+    b.signal("CONT");
+    wait_for_readiness(&b, 200);
+    [one, two].iter().for_each(|latch| latch.open());
+    assert_eq!(settled.reply().ran().text(), pay(&a, "settled").send().replayed().text());
+    resolved.reply().refused("outcome_unknown");
+    pay(&a, "resolved").send().refused("possible_duplicate");
+    assert_eq!((a.open_cases().len(), a.upstream.count()), (0, 2));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn while_the_database_is_away_effects_are_refused_and_nothing_is_lost() {
+    let mut server = Server::start();
+    let [a, b] = replicas(&server, ALLOW);
+    let latch = a.upstream.next_held(Plan::ok());
+    let under_way = pay(&a, "before").begin();
+    a.upstream.request(1);
+    server.crash();
+    wait_for_readiness(&b, 503);
+    pay(&b, "during").send().refused("unavailable");
+    b.get("/api/while-away").send().ran();
+    assert_eq!((b.metric("ledger_up", &[]), b.admin("GET", "/healthz").send().status), (0.0, 200));
+    latch.open();
+    // Longer than a lease, which nobody can renew.
+    thread::sleep(Duration::from_secs(4));
+    assert!(!under_way.is_finished());
+    server.launch();
+    let answer = under_way.reply().ran().text();
+    wait_for_readiness(&b, 200);
+    assert_eq!(pay(&b, "before").send().replayed().text(), answer);
+    pay(&b, "during").send().ran();
+    a.record("decision", |record| record["summary"] == "GET /while-away");
+    assert_eq!((a.upstream.count(), a.records("case").len()), (3, 0));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_group_that_the_database_refuses_sends_nothing_and_loses_no_answer() {
+    let server = Server::start();
+    let [a, b] = replicas(&server, ALLOW);
+    let refuse = |state: &str| {
+        let fits = format!("position('\"state\":{state}' IN encode(lines, 'escape')) = 0");
+        server.sql(&format!("ALTER TABLE holdpoint.journal ADD CONSTRAINT no CHECK ({fits}) NOT VALID"));
+    };
+    let accept = || drop(server.sql("ALTER TABLE holdpoint.journal DROP CONSTRAINT no"));
+    refuse("\"dispatching\"");
+    pay(&a, "k").send().refused("unavailable");
+    pay(&b, "k").send().refused("unavailable");
+    accept();
+    refuse("{\"ran\"");
+    wait_for_readiness(&a, 200);
+    let sent = pay(&a, "k").begin();
+    wait_until("its outcome to be refused", || {
+        a.logs().matches("violates check").count() > 1 && a.upstream.count() == 1
+    });
+    assert!(!sent.is_finished());
+    accept();
+    let answer = sent.reply().ran().text();
+    wait_for_readiness(&b, 200);
+    assert_eq!(pay(&b, "k").send().replayed().text(), answer);
+    assert_eq!(a.upstream.count(), 1);
+    a.run("audit verify").exits(0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_database_that_has_lost_records_stops_effects_until_a_copy_puts_them_back() {
+    let server = Server::start();
+    let [mut a, b] = replicas(&server, ALLOW);
+    let before = server.sql("SELECT max(last_seq) FROM holdpoint.journal");
+    pay(&a, "k").send().ran();
+    b.record("delivered", |_| true);
+    a.stop();
+    server.sql(&format!("DELETE FROM holdpoint.journal WHERE first_seq > {before}"));
+    pay(&b, "k").send().refused("unavailable");
+    assert!(b.logs().contains("holdpoint ledger migrate"));
+    a.run("serve").exits(2).says("does not go on from this replica's copy");
+    a.run("ledger migrate").exits(0);
+    wait_for_readiness(&b, 200);
+    pay(&b, "k").send().replayed();
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_damaged_copy_is_fetched_again_and_a_changed_row_is_refused() {
+    let server = Server::start();
+    let [mut a] = replicas(&server, ALLOW);
+    pay(&a, "k").send().ran();
+    a.kill();
+    let segment = format!("data/journal/{}", a.segments()[0]);
+    a.folder.write(&segment, a.folder.read(&segment).replace("/pay", "/p\0y"));
+    a.launch();
+    pay(&a, "k").send().replayed();
+    server
+        .sql("UPDATE holdpoint.journal SET lines = decode(replace(encode(lines, 'escape'), '/pay', '/buy'), 'escape')");
+    a.twin().run("serve").exits(2).says("it was changed");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn ten_thousand_keys_sent_to_three_replicas_run_once_while_replicas_and_the_database_crash() {
+    const KEYS: usize = 10_000;
+    let mut server = Server::start();
+    let mut gates: [_; 3] = replicas(&server, &format!("wait: 1s\n{ALLOW}"));
+    let listeners = Mutex::new(gates.each_ref().map(|gate| gate.addresses().listen.clone()));
+    let call = |url: &String, key: usize| Call::new("POST", url, "/api/pay").json(json!(key)).key(&key.to_string());
+    let (next, answers) = (AtomicUsize::new(0), Mutex::new(HashMap::<usize, HashSet<String>>::new()));
+    let send = || {
+        for key in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|key| *key < KEYS) {
+            wait_until("a key to end", || {
+                let calls = listeners.lock().clone().map(|url| call(&url, key).begin());
+                let replies: Vec<_> = calls.into_iter().filter_map(|call| call.try_reply().ok()).collect();
+                let given = replies.iter().filter(|reply| reply.status == 200).map(|reply| reply.text());
+                answers.lock().entry(key).or_default().extend(given);
+                replies.iter().any(|reply| [200, 502].contains(&reply.status))
+            });
+        }
+    };
+    let (mut random, mut crashes) = (StdRng::seed_from_u64(8), 0);
+    thread::scope(|scope| {
+        (0..24).for_each(|_| drop(scope.spawn(send)));
+        for mark in (500..KEYS).step_by(500) {
+            wait_until("progress", || next.load(Ordering::Relaxed) >= mark);
+            crashes += 1;
+            if crashes % 4 == 0 {
+                server.crash();
+                server.launch();
+                continue;
+            }
+            let victim = random.random_range(0..3);
+            gates[victim].kill();
+            if random.random_ratio(1, 3) {
+                // As a pod does, it comes back without its folder, and its lease has to run out.
+                std::fs::remove_dir_all(gates[victim].folder.path("data")).unwrap();
+            }
+            gates[victim].launch();
+            listeners.lock()[victim] = gates[victim].addresses().listen.clone();
+        }
+    });
+    let sent = gates[0].upstream.requests();
+    let keys: HashSet<_> = sent.iter().map(|request| request.headers()["idempotency-key"].clone()).collect();
+    assert_eq!(keys.len(), sent.len(), "a key was sent twice");
+    let answered: Vec<_> = answers.into_inner().into_iter().filter(|(_, given)| !given.is_empty()).collect();
+    println!("{} sent, {} answered, {crashes} crashes", sent.len(), answered.len());
+    assert!(answered.len() > KEYS * 95 / 100);
+    let mut fresh = gates[0].twin();
+    fresh.launch();
+    for some in answered.chunks(32) {
+        let retries: Vec<_> = some.iter().map(|(key, _)| call(&fresh.addresses().listen, *key).begin()).collect();
+        for ((_, given), retry) in some.iter().zip(retries) {
+            assert_eq!(*given, HashSet::from([retry.reply().replayed().text()]));
+        }
+    }
+    assert_eq!(gates[0].upstream.count(), sent.len());
+    wait_for("every copy to verify", || gates.iter().all(|gate| gate.run("audit verify").code == 0).then_some(()));
+}
