@@ -60,7 +60,7 @@ def test_windows_line_ends_stay_and_a_byte_order_mark_goes(guarded, injected, tm
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
         (tmp_path / "saved.yaml").write_text(SAVED, encoding=encoding, newline="\r\n")
         assert guarded.inject("", tmp_path / "saved.yaml") == injected.replace("\n", "\r\n")
-    assert guarded.inject("\ufeff" + SAVED) == injected
+    assert guarded.inject("\ufeff" + SAVED.replace("\n", "\r")) == injected
 
 
 FORMS = {
@@ -84,6 +84,11 @@ def test_every_spelling_gives_the_same_objects(guarded, injected, form):
     assert read[0].get("items", read) == documents(injected)
 
 
+def test_a_long_grace_period_stays_however_it_is_spelled(guarded):
+    injected = json.loads(guarded.inject(pod(terminationGracePeriodSeconds=600.0)))
+    assert injected["spec"]["terminationGracePeriodSeconds"] == 600
+
+
 def test_labelled_leaves_other_pods_alone(guarded):
     other = workload("DaemonSet", {**pod(hostNetwork=True), "metadata": {"labels": {}}})
     assert "DaemonSet/agent: hostNetwork" in refusal(guarded.inject, as_list([other, pod()]))
@@ -105,6 +110,8 @@ BAD = {
         {**pod(), "metadata": {"labels": {"holdpoint/sidecar": "other"}}},
         "another release",
     ),
+    "a number as text": (pod(terminationGracePeriodSeconds="600"), "is not a number"),
+    "too many": (as_list([{"kind": "Pod"}] * 5001), "over 5000 objects"),
     "an unknown kind": ({"kind": "Fleet", "spec": {"pods": [pod()]}}, "does not know"),
 }
 

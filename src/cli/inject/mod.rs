@@ -40,7 +40,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let sidecar = sidecar.with_context(|| format!("cannot use {}", args.release.display()))?;
     let manifests = read(&args.manifests)?;
     let (mut documents, mut guarded, mut refusals) = (manifests.documents.clone(), Vec::new(), Vec::new());
-    for object in objects(&mut documents) {
+    let objects = objects(&mut documents);
+    ensure!(objects.len() <= MAX_OBJECTS, "the input has over {MAX_OBJECTS} objects: inject it in parts");
+    for object in objects {
         let name = name_of(object);
         if args.labelled && !anywhere(object, &|part| sidecar.is_asked_for(part)) {
             continue;
@@ -59,6 +61,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     note(visible(&format!("Added the sidecar to {}.", guarded.join(", "))));
     Ok(ExitCode::SUCCESS)
 }
+
+const MAX_OBJECTS: usize = 5_000;
 
 fn read(path: &Path) -> anyhow::Result<Manifests> {
     const MAX_MIB: u64 = 64;

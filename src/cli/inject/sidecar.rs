@@ -16,7 +16,7 @@ pub struct Sidecar {
     volumes: Vec<Value>,
     image_pull_secrets: Vec<Value>,
     /// The least that the pod gets.
-    termination_grace_period_seconds: u64,
+    termination_grace_period_seconds: u32,
     /// For each of the pod's own containers, as are the mounts.
     env: Vec<Value>,
     volume_mounts: Vec<Value>,
@@ -42,6 +42,8 @@ struct Validation {
 #[serde(try_from = "String")]
 struct Cel(Program);
 
+/// Kubernetes' own, in seconds.
+const DEFAULT_GRACE: u32 = 30;
 const LABEL: &str = "holdpoint/sidecar";
 
 impl Sidecar {
@@ -81,9 +83,13 @@ impl Sidecar {
         add(spec, "initContainers", &self.init_containers, true)?;
         add(spec, "volumes", &self.volumes, true)?;
         add(spec, "imagePullSecrets", &self.image_pull_secrets, false)?;
-        let grace = member(spec, "terminationGracePeriodSeconds")?;
-        // Kubernetes' default.
-        *grace = grace.as_u64().unwrap_or(30).max(self.termination_grace_period_seconds).into();
+        let (grace, least) = (member(spec, "terminationGracePeriodSeconds")?, self.termination_grace_period_seconds);
+        if grace.is_null() {
+            *grace = DEFAULT_GRACE.into();
+        }
+        if grace.as_f64().context("`terminationGracePeriodSeconds` is not a number")? < least.into() {
+            *grace = least.into();
+        }
         self.faults(object).context("it cannot be checked, as a field has the wrong type or is missing")
     }
 

@@ -16,23 +16,7 @@ pub struct Manifests {
 
 impl Manifests {
     pub fn parse(text: String) -> anyhow::Result<Self> {
-        let options = serde_saphyr::options! {
-            // A snippet could show a Secret.
-            with_snippet: false,
-            emit_comments: false,
-            // As Kubernetes reads `defaultMode: 0440`.
-            legacy_octal_numbers: true,
-            budget: serde_saphyr::budget! {
-                enforce_alias_anchor_ratio: false,
-                max_documents: 100_000,
-                max_nodes: 1_000_000,
-                max_events: 4_000_000,
-            },
-        };
-        let mut documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(&text, options)?;
-        documents.retain(|document| !document.is_null());
-        ensure!(documents.iter().all(Value::is_object), "one of its documents is not a mapping");
-        Ok(Self { text, documents })
+        Self::parse_up_to(if text.contains('\n') { text } else { text.replace('\r', "\n") }, 1_000_000)
     }
 
     /// The text, changed so that it reads as `wanted`.
@@ -50,9 +34,29 @@ impl Manifests {
         }
         text.push_str(&self.text[done..]);
         // YAML has more ways to write a thing than are worth editing, so the result is read again.
-        let read = Self::parse(text).ok().filter(|read| read.documents == wanted);
+        let read = Self::parse_up_to(text, usize::MAX).ok().filter(|read| read.documents == wanted);
         let advice = "write out the aliases and `<<` merges in its pods, or convert it to JSON";
         Ok(read.with_context(|| format!("the text cannot be changed without changing more: {advice}"))?.text)
+    }
+
+    fn parse_up_to(text: String, max_nodes: usize) -> anyhow::Result<Self> {
+        let options = serde_saphyr::options! {
+            // A snippet could show a Secret.
+            with_snippet: false,
+            emit_comments: false,
+            // As Kubernetes reads `defaultMode: 0440`.
+            legacy_octal_numbers: true,
+            budget: serde_saphyr::budget! {
+                enforce_alias_anchor_ratio: false,
+                max_documents: 100_000,
+                max_nodes: max_nodes,
+                max_events: usize::MAX,
+            },
+        };
+        let mut documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(&text, options)?;
+        documents.retain(|document| !document.is_null());
+        ensure!(documents.iter().all(Value::is_object), "one of its documents is not a mapping");
+        Ok(Self { text, documents })
     }
 }
 
