@@ -21,8 +21,8 @@ ledger:
     storageClass: ""
     existingClaim: ""
   postgres:
-    # A Secret, and its keys: the database's URL, 32 or more random bytes that encrypt the gate's keys in the database,
-    # and optionally the authority of the database's certificate.
+    # A Secret, and its keys: the database's URL, 32 or more random characters that encrypt the gate's keys in the
+    # database, and optionally the authority of the database's certificate.
     secretName: ""
     urlKey: url
     secretKey: secret

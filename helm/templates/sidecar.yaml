@@ -1,4 +1,9 @@
 {{- if .Values.sidecar.enabled }}
+{{- range $name, $upstream := (include "holdpoint.given" . | fromJson).upstreams }}
+{{- if and $upstream.listen (not (regexMatch `^(127\.0\.0\.1|\[::1\]):` (toString $upstream.listen))) }}
+{{- fail (printf "any pod could call through config.upstreams.%s.listen on a sidecar: take it out, or write 127.0.0.1:PORT in a release without a gateway" $name) }}
+{{- end }}
+{{- end }}
 # What `holdpoint inject` reads.
 apiVersion: v1
 kind: ConfigMap

@@ -17,7 +17,7 @@ from typing import Any
 from cluster import Namespace, run
 from harness.process import PATIENCE, eventually, running
 
-LIBRARIES = ("/usr", "/lib", "/lib64", "/etc/ssl", "/etc/hosts")
+SYSTEM = ("/usr", "/lib", "/lib64", "/proc", "/etc/ssl", "/etc/hosts")
 
 
 @dataclass
@@ -42,28 +42,38 @@ class Node:
             elif source := volume.get("secret"):
                 data = self.namespace.get("secret", source["secretName"])["data"]
                 swap(folder, {name: base64.b64decode(text) for name, text in data.items()})
+            else:
+                os.chown(folder, 0, self.spec["securityContext"]["fsGroup"])
+                folder.chmod(0o2775)
 
-    def command(self, *arguments: str) -> list[str | Path]:
-        """With the container's user, mounts and variables, on a read-only root."""
-        user = {**self.spec["securityContext"], **self.gate["securityContext"]}["runAsUser"]
-        words: list[str | Path] = ["bwrap", "--unshare-user", "--uid", str(user), "--clearenv"]
-        words += ["--die-with-parent", "--dev", "/dev", "--ro-bind", "/proc", "/proc"]
-        for path in LIBRARIES:
-            words += ["--ro-bind-try", path, path]
-        mounts = {Path(it["mountPath"]): it for it in self.gate["volumeMounts"]}
+    def command(self, container: Any, *program: str) -> list[str | Path]:
+        """With the container's user, capabilities, mounts and variables, on a read-only root."""
+        words: list[str | Path] = ["bwrap", "--clearenv", "--die-with-parent", "--dev", "/dev"]
+        for path in SYSTEM:
+            words += ["--dir", Path(path).parent, "--ro-bind-try", path, path]
+        mounts = {Path(it["mountPath"]): it for it in container.get("volumeMounts", [])}
         for target, mount in sorted(mounts.items()):
             for outer in set(target.parents) & set(mounts):
                 inner = self.folder / mounts[outer]["name"] / target.relative_to(outer)
                 inner.mkdir(parents=True, exist_ok=True)
             bind = "--ro-bind" if mount.get("readOnly") else "--bind"
-            words += [bind, self.folder / mount["name"], target]
-        for variable in self.gate["env"]:
+            words += ["--dir", target.parent, bind, self.folder / mount["name"], target]
+        for variable in [
+            {"name": "PATH", "value": "/usr/bin:/usr/sbin"},
+            *container.get("env", []),
+        ]:
             words += ["--setenv", variable["name"], variable["value"]]
         words += ["--ro-bind", os.environ["HOLDPOINT_BIN"], "/holdpoint", "--remount-ro", "/"]
-        return [*words, "--chdir", "/", "/holdpoint", *arguments]
+
+        security = self.spec["securityContext"] | container["securityContext"]
+        added = "".join(f",+{it.lower()}" for it in security["capabilities"].get("add", []))
+        words += ["--chdir", "/", "setpriv", "--pdeathsig=keep", "--no-new-privs"]
+        words += [f"--reuid={security['runAsUser']}", f"--regid={security.get('runAsGroup', 0)}"]
+        words += [f"--groups={security['fsGroup']}", "--inh-caps=-all"]
+        return [*words, f"--bounding-set=-all{added}", *program]
 
     def exec(self, *arguments: str) -> str:
-        return run(*self.command(*arguments))
+        return run(*self.command(self.gate, "/holdpoint", *arguments))
 
     def passes(self, probe: str) -> bool:
         get = self.gate[probe]["httpGet"]
@@ -72,7 +82,7 @@ class Node:
     @contextmanager
     def started(self) -> Iterator["subprocess.Popen[str]"]:
         self.sync()
-        with running(*self.command(*self.gate["args"])) as sandbox:
+        with running(*self.command(self.gate, "/holdpoint", *self.gate["args"])) as sandbox:
             eventually(lambda: sandbox.poll() is not None or self.passes("startupProbe"), "a start")
             assert sandbox.poll() is None, "the gate did not start"
             try:

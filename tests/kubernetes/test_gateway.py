@@ -165,6 +165,7 @@ def test_probes_follow_tls(tls, probe):
 
 
 LOOPBACK = {"upstreams": {"a": {"url": "http://a", "listen": "127.0.0.1:8480"}}}
+OPEN = {"upstreams": {"a": {"url": "http://a", "listen": "0.0.0.0:8480"}}}
 BAD_VALUES = {
     "replicas on a volume": ({"gateway": {"replicas": 2}}, "several replicas need"),
     "ephemeral replicas": (
@@ -180,6 +181,10 @@ BAD_VALUES = {
     "a misspelling": ({"gateway": {"replica": 2}}, "'replica' not allowed"),
     "a private key": ({"keys": {"a": "-----END PRIVATE KEY-----"}}, "a is a private key"),
     "a port out of reach": ({"config": LOOPBACK}, "agents cannot reach"),
+    "a sidecar's port open to all": (
+        {"config": OPEN, "sidecar": {"enabled": True}},
+        "any pod could call",
+    ),
     "root": ({"sidecar": {"enabled": True, "uid": 0}}, "/sidecar/uid"),
     "no caller": (
         {"sidecar": {"enabled": True}, "config": {"callers": {"a": {}}}},

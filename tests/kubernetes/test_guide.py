@@ -31,7 +31,7 @@ def test_the_guide_works_from_top_to_bottom(tool, tmp_path):
     def shell(block, **variables):
         variables |= {"NAMESPACE": namespace.name, "HELM_NAMESPACE": namespace.name}
         variables |= {"STRIPE_KEY": "placeholder", "DATABASE_URL": "postgres://127.0.0.1/ledger"}
-        in_pod = shlex.join(map(str, node.command())) if node else "false"
+        in_pod = shlex.join(map(str, node.command(node.gate, "/holdpoint"))) if node else "false"
         prelude = f"""
             cd {shlex.quote(str(tmp_path))}
             holdpoint() {{ "$HOLDPOINT_BIN" "$@"; }}
