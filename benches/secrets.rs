@@ -10,7 +10,7 @@ const SIZE: usize = 8 << 20;
 fn main() -> anyhow::Result<()> {
     let start = Instant::now();
     find(&[b' '; 64]);
-    println!("{:44}{:8.2?}", "the first call, which builds the automaton", start.elapsed());
+    println!("{:44}{:8.2?}", "the first call, which builds the filter", start.elapsed());
 
     let call = serde_json::json!({
         "charge": "ch_3MmlLrLkdIwHu7ix0snN0B15", "amount": 1250, "currency": "usd", "reason": "requested_by_customer",
@@ -36,7 +36,9 @@ fn main() -> anyhow::Result<()> {
     for unit in ["-AIza", "glpat-", "sk-", "-BEGIN PRIVATE KEY-----Version:", "%41", "\\", "\n"] {
         rate(&format!("{unit:?} repeated"), unit);
     }
-    rate("\"-AIza\" repeated, in base64", STANDARD.encode("-AIza".repeat(3)));
+    for unit in ["-AIza", "ghp_", "-BEGIN PRIVATE KEY-----Version:"] {
+        rate(&format!("{unit:?} repeated, in base64"), STANDARD.encode(unit.repeat(3)));
+    }
     Ok(())
 }
 

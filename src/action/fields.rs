@@ -12,7 +12,7 @@ pub struct Fields {
     pairs: Vec<(String, Option<String>)>,
     /// Names that only a server which also splits at `;` would see.
     behind_semicolons: Vec<String>,
-    nested: OnceLock<Nested>,
+    nested: OnceLock<Box<Nested>>,
 }
 
 impl Fields {
@@ -95,7 +95,7 @@ impl Fields {
             }
             let mut text = String::new();
             push_object(&mut text, &root.children, |out, _, child| child.push(out));
-            Nested { json: Canonical::assembled(text), doubtful }
+            Box::new(Nested { json: Canonical::assembled(text), doubtful })
         })
     }
 }

@@ -8,6 +8,7 @@ use regex::{Captures, Regex};
 use super::{
     Action, MASK, Secret,
     json::{Canonical, Json, push_array, push_object, push_string},
+    secrets::telling_prefixes,
 };
 
 impl Action {
@@ -80,10 +81,12 @@ fn replaced(text: &str, mut stand_in: impl FnMut(&str) -> String) -> String {
 
 /// No value has a character that means something to a shell, so a mask hides no command from an approver.
 static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
+    // Slack's old refresh tokens and web tokens are no findings by default.
+    let prefixes: Vec<_> = telling_prefixes().chain(["xoxr-", "eyJ"]).map(regex::escape).collect();
     let shapes = [
         // A caller's copy of a mask must not pass for the credential behind it.
         r"<credential:[0-9a-f]*>",
-        r"\b(?:[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|AKIA|AIza|npm_|eyJ)[\w.-]{16,}",
+        &format!(r"\b(?:{})[\w.-]{{16,}}", prefixes.join("|")),
         r"(?i:\b(?:bearer|basic|authorization: *token) +)([\w+=.-][\w+/=.-]{15,})",
         r#"(?i:passw(?:or)?d|passphrase|secret|token|(?:api|access|secret|private)[_-]?key)(?:=|["']?: *| = )["']?([\w+%@^-][\w+/=.%@^-]{5,})"#,
         r"(?:--password|--token|--api-key) +([\w+%@^][\w+/=.%@^-]{5,})",

@@ -98,13 +98,19 @@ impl Draft {
 }
 
 /// Whether two names differ, but only as far as some decoders overlook: Go's folds case, and `ſ` and `K` with it.
+#[inline]
 pub fn differs_only_in_case(a: &str, b: &str) -> bool {
-    let fold = |c: char| c.to_uppercase().flat_map(char::to_lowercase);
-    if a.is_ascii() && b.is_ascii() {
-        a.eq_ignore_ascii_case(b) && a != b
-    } else {
-        a != b && a.chars().flat_map(fold).eq(b.chars().flat_map(fold))
+    fn fold_alike(a: &str, b: &str) -> bool {
+        let fold = |c: char| c.to_uppercase().flat_map(char::to_lowercase);
+        if a.is_ascii() && b.is_ascii() {
+            a.eq_ignore_ascii_case(b)
+        } else {
+            a.chars().flat_map(fold).eq(b.chars().flat_map(fold))
+        }
     }
+    // The first letters tell nearly all names apart.
+    let apart = |(a, b): (u8, u8)| (a | b).is_ascii() && !a.eq_ignore_ascii_case(&b);
+    !a.bytes().next().zip(b.bytes().next()).is_some_and(apart) && a != b && fold_alike(a, b)
 }
 
 /// A caller's text, made short and inert and without any secret, for quoting in a message.
@@ -117,4 +123,16 @@ pub fn excerpt(text: &str) -> String {
         if matches!(c, '"' | '\'' | '\\') { quoted.push(c) } else { quoted.extend(c.escape_debug()) }
     }
     quoted + if text.chars().nth(MAX).is_some() { "…`" } else { "`" }
+}
+
+/// The first `N` bytes, with zeros for those that are missing.
+#[inline(always)]
+fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    #[cold]
+    fn short<const N: usize>(bytes: &[u8]) -> [u8; N] {
+        let mut all = [0; N];
+        all[..bytes.len()].copy_from_slice(bytes);
+        all
+    }
+    bytes.first_chunk().copied().unwrap_or_else(|| short(bytes))
 }

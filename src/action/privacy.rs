@@ -124,7 +124,8 @@ impl Masker<'_> {
     }
 
     pub fn push_json(&self, out: &mut String, json: Json<'_>) {
-        if json.possible_keys().all(|key| self.sensitivity(key) == Sensitivity::Never) {
+        let is_harmless = !json.may_name_credential() && self.privacy.credentials.is_empty();
+        if is_harmless || json.possible_keys().all(|key| self.sensitivity(key) == Sensitivity::Never) {
             out.push_str(json.text());
         } else {
             self.push_member(out, "", json);
@@ -179,19 +180,7 @@ impl Masker<'_> {
         let innermost = || name.rsplit('[').find(|step| *step != "]").unwrap_or(name).trim_end_matches(']');
         let name = if name.ends_with(']') { innermost() } else { name };
         let ends_with = |word: &&str| ends_with(name, word);
-        // Nearly every name is ruled out by its last letter.
-        let words: (&[&str], &[&str]) = match name.bytes().last().map(|byte| byte.to_ascii_lowercase()) {
-            Some(b'd') => (&["password", "passwd"], &["pwd"]),
-            Some(b'e') => (&["passphrase"], &[]),
-            Some(b'l') => (&[], &["credential"]),
-            Some(b'n') => (
-                &["access_token", "accesstoken", "refresh_token", "refreshtoken", "private_token", "client_assertion"],
-                &["token", "authorization"],
-            ),
-            Some(b't') => (&["client_secret", "clientsecret"], &["secret", "jwt"]),
-            Some(b'y') => (&["api_key", "apikey", "private_key", "privatekey", "secret_key", "access_key"], &[]),
-            _ => (&[], &[]),
-        };
+        let words = words_that_may_end(name.as_bytes());
         if words.0.iter().any(ends_with) || listed(&self.privacy.credentials, name) {
             Sensitivity::Always
         } else if words.1.iter().any(ends_with) {
@@ -213,9 +202,35 @@ enum Sensitivity {
     Never,
 }
 
-fn ends_with(name: &str, word: &str) -> bool {
+/// Whether a name is a built-in one for a credential, or has brackets that may hold one.
+#[inline(always)]
+pub(super) fn may_name_credential(name: &[u8]) -> bool {
+    let (always, maybe) = words_that_may_end(name);
+    always.iter().chain(maybe).any(|word| ends_with(name, word)) || name.ends_with(b"]")
+}
+
+/// Of the words that always name a credential, and of those that may, the ones that share the name's last letters.
+#[inline(always)]
+fn words_that_may_end(name: &[u8]) -> (&'static [&'static str], &'static [&'static str]) {
+    match &name.last_chunk().map_or([0; 3], |end| end.map(|byte| byte | 0x20)) {
+        b"ord" => (&["password"], &[]),
+        b"swd" => (&["passwd"], &[]),
+        b"pwd" => (&[], &["pwd"]),
+        b"ase" => (&["passphrase"], &[]),
+        b"ial" => (&[], &["credential"]),
+        b"ken" => (&["access_token", "accesstoken", "refresh_token", "refreshtoken", "private_token"], &["token"]),
+        b"ion" => (&["client_assertion"], &["authorization"]),
+        b"ret" => (&["client_secret", "clientsecret"], &["secret"]),
+        b"jwt" => (&[], &["jwt"]),
+        b"key" => (&["api_key", "apikey", "private_key", "privatekey", "secret_key", "access_key"], &[]),
+        _ => (&[], &[]),
+    }
+}
+
+fn ends_with(name: impl AsRef<[u8]>, word: &str) -> bool {
+    let name = name.as_ref();
     let alike = |(a, b): (u8, u8)| a.to_ascii_lowercase() == b || (a, b) == (b'-', b'_');
-    name.len() >= word.len() && name.bytes().rev().zip(word.bytes().rev()).all(alike)
+    name.len() >= word.len() && name.iter().copied().rev().zip(word.bytes().rev()).all(alike)
 }
 
 /// Whether `text` has a long stretch of letters mixed with digits, as keys and tokens have and words do not.

@@ -1,253 +1,310 @@
 //! The strict reader: JSON text in, canonical text out, in one pass.
+//!
+//! Most of a document is spelled canonically already. Such stretches are only checked, and then copied in one piece.
 
-use super::{JsonError, plain_run, push_char};
-use crate::action::excerpt;
+use std::ops::Range;
 
-pub(super) fn canonicalise(text: &str, max_depth: usize) -> Result<String, JsonError> {
+use super::{
+    Canonical, JsonError,
+    number::{MAX_ZEROS, push_number},
+    plain_run, push_char,
+};
+use crate::action::{excerpt, padded, privacy::may_name_credential};
+
+pub(super) fn canonicalise(text: &str, max_depth: usize) -> Result<Canonical, Box<JsonError>> {
     let mut reader = Reader {
         text,
-        at: 0,
+        copied: 0,
         out: String::with_capacity(text.len()),
         members: Vec::with_capacity(16),
         scratch: String::new(),
+        long_values: Vec::new(),
+        may_name_credential: false,
         max_depth,
     };
-    reader.value(0)?;
-    match reader.peek() {
-        None => Ok(reader.out),
-        Some(_) => Err(reader.error("text after the value")),
+    let end = reader.value(0, 0)?;
+    let (end, _) = reader.peek(end);
+    if end < text.len() {
+        return error("text after the value", end);
     }
+    reader.copy_to(end);
+    let Reader { out, long_values, may_name_credential, .. } = reader;
+    Ok(Canonical { text: out, long_values, may_name_credential })
 }
 
+/// Its methods take an offset into `text`, and give the one after what they have read.
 struct Reader<'a> {
     text: &'a str,
-    at: usize,
+    /// What has been read from here on is canonical, and not in `out` yet.
+    copied: usize,
     out: String,
     /// The members of every object that is still open, outermost first.
     members: Vec<Member>,
     scratch: String,
+    long_values: Vec<Range<usize>>,
+    may_name_credential: bool,
     max_depth: usize,
 }
+
+type Read<T = usize> = Result<T, Box<JsonError>>;
 
 /// Offsets into the output.
 #[derive(Clone, Copy)]
 struct Member {
+    /// The key's first bytes, which nearly always settle its place.
+    rank: u64,
     start: usize,
     colon: usize,
     end: usize,
 }
 
-impl<'a> Reader<'a> {
-    fn value(&mut self, depth: usize) -> Result<(), JsonError> {
-        match self.peek() {
-            Some(b'{' | b'[') if depth == self.max_depth => Err(JsonError::TooDeep(self.max_depth)),
-            Some(b'{') => self.object(depth + 1),
-            Some(b'[') => self.list(['[', ']'], |reader| reader.value(depth + 1)),
-            Some(b'"') => self.string(),
-            Some(b'-' | b'0'..=b'9') => self.number(),
-            _ => {
-                let word = ["true", "false", "null"].into_iter().find(|word| self.rest().starts_with(word));
-                let word = word.ok_or_else(|| self.error("a value is missing"))?;
-                self.at += word.len();
-                self.out.push_str(word);
-                Ok(())
-            }
+/// Anything shorter is soon scanned, and anything deeper seldom skipped.
+const LONG_VALUE: usize = 64;
+const OUTLINED_DEPTH: usize = 6;
+
+impl Reader<'_> {
+    #[inline(always)]
+    fn value(&mut self, at: usize, depth: usize) -> Read {
+        match self.peek(at) {
+            (at, b'"') => self.string(at),
+            (at, b'-' | b'0'..=b'9') => self.number(at),
+            (_, b'{' | b'[') if depth == self.max_depth => Err(JsonError::TooDeep(self.max_depth).into()),
+            (at, b'{') => self.object(at, depth + 1),
+            (at, b'[') => self.array(at, depth + 1),
+            (at, _) => match ["true", "false", "null"].into_iter().find(|word| self.text[at..].starts_with(word)) {
+                Some(word) => Ok(at + word.len()),
+                None => error("a value is missing", at),
+            },
         }
     }
 
-    fn list(
-        &mut self,
-        [open, close]: [char; 2],
-        mut item: impl FnMut(&mut Self) -> Result<(), JsonError>,
-    ) -> Result<(), JsonError> {
-        self.copy(open);
-        if self.copy(close) {
-            return Ok(());
+    /// Reads the items between the bracket at `at` and `close`.
+    #[inline(always)]
+    fn list(&mut self, at: usize, close: u8, mut item: impl FnMut(&mut Self, usize) -> Read) -> Read {
+        let (mut at, first) = self.peek(at + 1);
+        if first == close {
+            return Ok(at + 1);
         }
         loop {
-            item(self)?;
-            if self.copy(close) {
-                return Ok(());
-            }
-            if !self.copy(',') {
-                return Err(self.error("a comma or a closing bracket is missing"));
+            at = item(self, at)?;
+            match self.peek(at) {
+                (comma, b',') => at = comma + 1,
+                (end, byte) if byte == close => return Ok(end + 1),
+                (at, _) => return error("a comma or a closing bracket is missing", at),
             }
         }
     }
 
-    fn object(&mut self, depth: usize) -> Result<(), JsonError> {
+    fn array(&mut self, at: usize, depth: usize) -> Read {
+        self.list(at, b']', |reader, at| reader.value(at, depth))
+    }
+
+    fn object(&mut self, at: usize, depth: usize) -> Read {
         let first = self.members.len();
-        self.list(['{', '}'], |reader| {
-            if reader.peek() != Some(b'"') {
-                return Err(reader.error("a key is missing"));
-            }
-            let start = reader.out.len();
-            reader.string()?;
-            let colon = reader.out.len();
-            if !reader.copy(':') {
-                return Err(reader.error("a colon is missing"));
-            }
-            reader.value(depth)?;
-            reader.members.push(Member { start, colon, end: reader.out.len() });
-            Ok(())
-        })?;
-        self.sort_members(first)?;
+        let end = self.list(at, b'}', |reader, at| reader.member(at, depth))?;
+        if !self.members[first..].is_sorted_by(|a, b| a.rank < b.rank) {
+            self.sort_members(first, end - 1)?;
+        }
         self.members.truncate(first);
-        Ok(())
+        Ok(end)
     }
 
-    fn sort_members(&mut self, first: usize) -> Result<(), JsonError> {
+    #[inline(always)]
+    fn member(&mut self, at: usize, depth: usize) -> Read {
+        let (quote, b'"') = self.peek(at) else { return error("a key is missing", at.max(self.copied)) };
+        let start = self.place(quote);
+        let at = self.string(quote)?;
+        let colon = self.place(at);
+        let from_key = if self.copied <= quote {
+            &self.text.as_bytes()[quote + 1..]
+        } else {
+            self.copy_to(at);
+            &self.out.as_bytes()[start + 1..]
+        };
+        let length = colon - start - 2;
+        let rank = rank(from_key, length);
+        self.may_name_credential |= may_name_credential(&from_key[..length]);
+        let (at, b':') = self.peek(at) else { return error("a colon is missing", at.max(self.copied)) };
+        let outlined = self.long_values.len();
+        let at = self.value(at + 1, depth)?;
+        let end = self.place(at);
+        if end - colon > LONG_VALUE && depth <= OUTLINED_DEPTH {
+            self.long_values.insert(outlined, colon + 1..end);
+        }
+        self.members.push(Member { rank, start, colon, end });
+        Ok(at)
+    }
+
+    /// Sorts the members from the `first`, which end at the closing brace at `close`.
+    fn sort_members(&mut self, first: usize, close: usize) -> Read<()> {
+        let start = self.members[first].start;
+        let unsorted = if let Some(before) = start.checked_sub(self.out.len()) {
+            self.copy_to(self.copied + before);
+            &self.text[self.copied..close]
+        } else {
+            self.copy_to(close);
+            self.scratch.clear();
+            self.scratch.push_str(&self.out[start..]);
+            self.out.truncate(start);
+            &self.scratch
+        };
+        self.copied = close;
         let members = &mut self.members[first..];
-        let key = |member: &Member| &self.out.as_bytes()[member.start + 1..member.colon - 1];
-        if members.is_sorted_by(|a, b| key(a) < key(b)) {
-            return Ok(());
+        let key = |member: &Member| &unsorted[member.start + 1 - start..member.colon - 1 - start];
+        let order = |a: &Member, b: &Member| a.rank.cmp(&b.rank).then_with(|| key(a).cmp(key(b)));
+        members.sort_unstable_by(order);
+        if let Some([twice, _]) = members.array_windows().find(|[a, b]| order(a, b).is_eq()) {
+            return Err(JsonError::DuplicateKey(excerpt(key(twice))).into());
         }
-        let start = members[0].start;
-        members.sort_unstable_by(|a, b| key(a).cmp(key(b)));
-        if let Some([twice, _]) = members.array_windows().find(|[a, b]| key(a) == key(b)) {
-            return Err(JsonError::DuplicateKey(excerpt(&self.out[twice.start + 1..twice.colon - 1])));
+        if self.long_values.last().is_some_and(|last| last.start > start) {
+            move_long_values(&mut self.long_values, start, members);
         }
-        self.scratch.clear();
-        self.scratch.push_str(&self.out[start..]);
-        self.out.truncate(start);
         for member in members {
-            self.out.push_str(&self.scratch[member.start - start..member.end - start]);
+            self.out.push_str(&unsorted[member.start - start..member.end - start]);
             self.out.push(',');
         }
         self.out.pop();
-        self.out.push('}');
         Ok(())
     }
 
-    fn string(&mut self) -> Result<(), JsonError> {
-        // Whatever is spelled canonically already is copied in one piece, from `copied` on.
-        let mut copied = self.at;
-        self.at += 1;
+    #[inline(always)]
+    fn string(&mut self, quote: usize) -> Read {
+        let at = quote + 1 + plain_run(&self.text.as_bytes()[quote + 1..]);
+        if self.byte(at) == b'"' { Ok(at + 1) } else { self.escaped_string(at) }
+    }
+
+    fn escaped_string(&mut self, mut at: usize) -> Read {
         loop {
-            self.at += plain_run(&self.text.as_bytes()[self.at..]);
-            match self.text.as_bytes()[self.at..] {
-                [b'"', ..] => {
-                    self.at += 1;
-                    self.out.push_str(&self.text[copied..self.at]);
-                    return Ok(());
-                }
-                [b'\\', b'"' | b'\\' | b'n' | b'r' | b't', ..] => self.at += 2,
+            match self.text.as_bytes()[at..] {
+                [b'"', ..] => return Ok(at + 1),
+                [b'\\', b'"' | b'\\' | b'n' | b'r' | b't', ..] => at += 2,
                 [b'\\', ..] => {
-                    self.out.push_str(&self.text[copied..self.at]);
-                    let c = self.escape().ok_or_else(|| self.error("a bad escape or an unpaired surrogate"))?;
+                    let Some((c, length)) = unescape(&self.text[at..]) else {
+                        return error("a bad escape or an unpaired surrogate", at);
+                    };
+                    at = self.leave_out(at..at + length);
                     push_char(&mut self.out, c);
-                    copied = self.at;
                 }
-                [] => return Err(self.error("a string does not end")),
-                _ => return Err(self.error("a control character in a string")),
+                [] => return error("a string does not end", at),
+                _ => return error("a control character in a string", at),
             }
+            at += plain_run(&self.text.as_bytes()[at..]);
         }
     }
 
-    fn escape(&mut self) -> Option<char> {
-        for (escape, c) in [("\\/", '/'), ("\\b", '\x08'), ("\\f", '\x0c')] {
-            if self.skip(escape) {
-                return Some(c);
-            }
-        }
-        char::decode_utf16(std::iter::from_fn(|| self.code_unit())).next()?.ok()
-    }
-
-    fn code_unit(&mut self) -> Option<u16> {
-        let digits = self.rest().strip_prefix("\\u")?.get(..4).filter(|d| d.bytes().all(|b| b.is_ascii_hexdigit()))?;
-        self.at += 6;
-        u16::from_str_radix(digits, 16).ok()
-    }
-
-    fn number(&mut self) -> Result<(), JsonError> {
-        let start = self.at;
-        let negative = self.skip("-");
-        let whole = self.digits()?;
-        if whole.len() > 1 && whole.starts_with('0') {
-            return Err(self.error("a number with a leading zero"));
-        }
-        let fraction = if self.skip(".") { self.digits()? } else { "" };
-        let exponent = if self.skip("e") || self.skip("E") { self.exponent()? } else { 0 };
-        if fraction.is_empty() && exponent == 0 && whole != "0" && whole.len() <= MAX_ZEROS as usize {
-            self.out.push_str(&self.text[start..start + usize::from(negative) + whole.len()]);
+    #[inline(always)]
+    fn number(&mut self, start: usize) -> Read {
+        let first = start + usize::from(self.byte(start) == b'-');
+        let end = self.digits(first)?;
+        let is_plain = self.byte(first) != b'0' && end - first <= MAX_ZEROS as usize;
+        if is_plain && !matches!(self.byte(end), b'.' | b'e' | b'E') {
+            Ok(end)
         } else {
-            self.scratch.clear();
-            self.scratch.extend([whole, fraction]);
-            push_number(&mut self.out, negative, &self.scratch, exponent - fraction.len() as i64);
-        }
-        Ok(())
-    }
-
-    fn exponent(&mut self) -> Result<i64, JsonError> {
-        let sign = if !self.skip("+") && self.skip("-") { -1 } else { 1 };
-        let size: i32 = self.digits()?.parse().map_err(|_| self.error("an exponent out of range"))?;
-        Ok(sign * i64::from(size))
-    }
-
-    fn digits(&mut self) -> Result<&'a str, JsonError> {
-        let rest = self.rest();
-        let count = rest.bytes().take_while(u8::is_ascii_digit).count();
-        self.at += count;
-        if count == 0 { Err(self.error("a digit is missing")) } else { Ok(&rest[..count]) }
-    }
-
-    /// The next byte after any white space.
-    fn peek(&mut self) -> Option<u8> {
-        loop {
-            match self.text.as_bytes().get(self.at) {
-                Some(b' ' | b'\t' | b'\n' | b'\r') => self.at += 1,
-                other => return other.copied(),
-            }
+            self.respell(start, first..end)
         }
     }
 
-    /// Copies `mark` to the output if it comes next.
-    fn copy(&mut self, mark: char) -> bool {
-        let found = self.peek() == Some(mark as u8);
-        if found {
-            self.at += 1;
-            self.out.push(mark);
+    /// Reads the rest of the number at `start`, which has these `whole` digits.
+    fn respell(&mut self, start: usize, whole: Range<usize>) -> Read {
+        if whole.len() > 1 && self.byte(whole.start) == b'0' {
+            return error("a number with a leading zero", whole.end);
         }
-        found
+        let point = whole.end;
+        let fraction = if self.byte(point) == b'.' { point + 1..self.digits(point + 1)? } else { point..point };
+        let (mut end, mut exponent) = (fraction.end, 0);
+        if matches!(self.byte(end), b'e' | b'E') {
+            let sign = self.byte(end + 1);
+            let first = end + 1 + usize::from(matches!(sign, b'+' | b'-'));
+            end = self.digits(first)?;
+            let Ok(size) = self.text[first..end].parse::<i32>() else { return error("an exponent out of range", end) };
+            exponent = if sign == b'-' { -i64::from(size) } else { i64::from(size) };
+        } else if (1..=MAX_ZEROS as usize).contains(&fraction.len()) && self.byte(end - 1) != b'0' {
+            return Ok(end);
+        }
+        self.leave_out(start..end);
+        let (negative, exponent) = (whole.start > start, exponent - fraction.len() as i64);
+        self.scratch.clear();
+        self.scratch.extend([&self.text[whole], &self.text[fraction]]);
+        push_number(&mut self.out, negative, &self.scratch, exponent);
+        Ok(end)
     }
 
-    fn skip(&mut self, text: &str) -> bool {
-        let found = self.rest().starts_with(text);
-        self.at += if found { text.len() } else { 0 };
-        found
+    #[inline(always)]
+    fn digits(&self, at: usize) -> Read {
+        let count = self.text.as_bytes()[at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        if count == 0 { error("a digit is missing", at) } else { Ok(at + count) }
     }
 
-    fn rest(&self) -> &'a str {
-        &self.text[self.at..]
+    /// The next byte after any white space, and where it is.
+    #[inline(always)]
+    fn peek(&mut self, mut at: usize) -> (usize, u8) {
+        if self.byte(at) <= b' ' {
+            at = self.leave_out_space(at);
+        }
+        (at, self.byte(at))
     }
 
-    fn error(&self, cause: &'static str) -> JsonError {
-        JsonError::Syntax { cause, at: self.at }
+    #[inline(never)]
+    fn leave_out_space(&mut self, at: usize) -> usize {
+        let is_space = |byte: &&u8| matches!(byte, b' ' | b'\t' | b'\n' | b'\r');
+        self.leave_out(at..at + self.text.as_bytes()[at..].iter().take_while(is_space).count())
+    }
+
+    /// Zero past the end.
+    #[inline(always)]
+    fn byte(&self, at: usize) -> u8 {
+        self.text.as_bytes().get(at).copied().unwrap_or(0)
+    }
+
+    /// Where the byte at `at` goes in the output.
+    fn place(&self, at: usize) -> usize {
+        self.out.len() + at - self.copied
+    }
+
+    fn leave_out(&mut self, range: Range<usize>) -> usize {
+        self.copy_to(range.start);
+        self.copied = range.end;
+        range.end
+    }
+
+    #[inline(always)]
+    fn copy_to(&mut self, at: usize) {
+        self.out.push_str(&self.text[self.copied..at]);
+        self.copied = at;
     }
 }
 
-/// The most zeros written out before a number takes an exponent; it bounds how much a text can grow.
-const MAX_ZEROS: i64 = 20;
+/// Orders keys as their first eight bytes do. No key has a zero byte, so a shorter one comes first.
+#[inline(always)]
+fn rank(from_key: &[u8], length: usize) -> u64 {
+    u64::from_be_bytes(padded(from_key)) & !u64::MAX.unbounded_shr(8 * length.min(8) as u32)
+}
 
-/// Appends the one spelling of `digits` × 10^`exponent`.
-fn push_number(out: &mut String, negative: bool, digits: &str, exponent: i64) {
-    let digits = digits.trim_start_matches('0');
-    let significant = digits.trim_end_matches('0');
-    if significant.is_empty() {
-        return out.push('0');
+/// Has the long values from `start` on follow their members, which now come in this order.
+fn move_long_values(all: &mut Vec<Range<usize>>, start: usize, members: &[Member]) {
+    let from = |values: &[Range<usize>], at: usize| values.partition_point(|value| value.start < at);
+    let (inside, mut to) = (all.split_off(from(all, start)), start);
+    for Member { start, end, .. } in members {
+        let own = &inside[from(&inside, *start)..from(&inside, *end)];
+        all.extend(own.iter().map(|value| value.start - start + to..value.end - start + to));
+        to += end - start + 1;
     }
-    let exponent = exponent + (digits.len() - significant.len()) as i64;
-    let point = significant.len() as i64 + exponent;
-    let zeros = |count: i64| &"00000000000000000000"[..count as usize];
-    out.extend(negative.then_some('-'));
-    if (0..=MAX_ZEROS).contains(&exponent) {
-        out.extend([significant, zeros(exponent)]);
-    } else if exponent < 0 && point > 0 {
-        let (whole, fraction) = significant.split_at(point as usize);
-        out.extend([whole, ".", fraction]);
-    } else if (-MAX_ZEROS..=0).contains(&point) {
-        out.extend(["0.", zeros(-point), significant]);
-    } else {
-        out.extend([significant, "e", &exponent.to_string()]);
-    }
+}
+
+/// The character that an escape stands for, and the escape's length.
+fn unescape(text: &str) -> Option<(char, usize)> {
+    let short = [("\\/", '/'), ("\\b", '\x08'), ("\\f", '\x0c')].into_iter().find(|(it, _)| text.starts_with(it));
+    short.map(|(_, c)| (c, 2)).or_else(|| {
+        let unit = |at: usize| {
+            let digits = text.get(at..)?.strip_prefix("\\u")?.get(..4)?;
+            u16::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+'))
+        };
+        let c = char::decode_utf16([0, 6].into_iter().map_while(unit)).next()?.ok()?;
+        Some((c, 6 * c.len_utf16()))
+    })
+}
+
+#[cold]
+fn error<T>(cause: &'static str, at: usize) -> Read<T> {
+    Err(JsonError::Syntax { cause, at }.into())
 }

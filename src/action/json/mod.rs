@@ -5,15 +5,27 @@
 //! document takes about as much memory as its text.
 
 mod canonical;
+mod number;
 mod scalars;
 mod view;
 
+use std::{fmt, ops::Range};
+
 pub(super) use scalars::{Scalar, Step, each_scalar};
 pub use view::{Items, Json, Members, Value};
+use wide::u8x16;
+
+use super::padded;
 
 /// One JSON value in canonical form.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Canonical(String);
+#[derive(Clone)]
+pub struct Canonical {
+    text: String,
+    /// Where some members' values lie, in order, so that a reader can skip them unread.
+    long_values: Vec<Range<usize>>,
+    /// False if no key at any depth is a built-in name for a credential.
+    may_name_credential: bool,
+}
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum JsonError {
@@ -29,26 +41,34 @@ impl Canonical {
     pub fn parse(bytes: &[u8], max_depth: usize) -> Result<Self, JsonError> {
         let text =
             str::from_utf8(bytes).map_err(|e| JsonError::Syntax { cause: "invalid UTF-8", at: e.valid_up_to() })?;
-        canonical::canonicalise(text, max_depth).map(Self)
+        canonical::canonicalise(text, max_depth).map_err(|error| *error)
     }
 
     pub fn empty_object() -> Self {
-        Self("{}".into())
+        Self::assembled("{}".into())
     }
 
     pub fn view(&self) -> Json<'_> {
-        Json::new(&self.0)
+        Json::of(self)
     }
 
     /// For text that was put together with [`push_string`] and [`push_object`].
     pub(crate) fn assembled(text: String) -> Self {
-        Self(text)
+        Self { text, long_values: Vec::new(), may_name_credential: true }
     }
 }
 
-impl From<Json<'_>> for Canonical {
-    fn from(json: Json<'_>) -> Self {
-        Self(json.text().into())
+impl PartialEq for Canonical {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for Canonical {}
+
+impl fmt::Debug for Canonical {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view().fmt(f)
     }
 }
 
@@ -116,34 +136,17 @@ fn push_char(out: &mut String, c: char) {
 /// How many leading bytes need no escape in a JSON string.
 #[inline(always)]
 fn plain_run(bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
     let mut at = 0;
-    // Most strings are short: eight bytes at a time.
-    while let Some(word) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
-        let word = u64::from_le_bytes(*word);
-        let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-        let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-        let special = (below(word, 0x20) | equal(b'"') | equal(b'\\')) & (ONES << 7);
+    loop {
+        // The zeros past the end are control characters, so they end the run.
+        let block = u8x16::from_array(padded(&bytes[at..]));
+        let equal = |byte| block.simd_eq(u8x16::splat(byte));
+        let special = (equal(b'"') | equal(b'\\') | block.min(u8x16::splat(0x1f)).simd_eq(block)).to_bitmask();
         if special != 0 {
-            return at + special.trailing_zeros() as usize / 8;
+            return at + special.trailing_zeros() as usize;
         }
-        at += 8;
-        if at == 32 {
-            at += plain_blocks(&bytes[at..]);
-        }
+        at += 16;
     }
-    at + bytes[at..].iter().take_while(|&&byte| !is_special(byte)).count()
-}
-
-/// The same in whole blocks, which the compiler checks with vector instructions.
-#[inline(never)]
-fn plain_blocks(bytes: &[u8]) -> usize {
-    let is_plain = |block: &&[u8; 32]| block.iter().fold(0, |any, &byte| any | u8::from(is_special(byte))) == 0;
-    bytes.as_chunks().0.iter().take_while(is_plain).count() * 32
-}
-
-fn is_special(byte: u8) -> bool {
-    (byte < 0x20) | (byte == b'"') | (byte == b'\\')
 }
 
 #[cfg(test)]

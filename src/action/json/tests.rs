@@ -3,7 +3,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use super::*;
 
 fn canonical(text: &str) -> Result<String, JsonError> {
-    Canonical::parse(text.as_bytes(), 128).map(|json| json.0)
+    Canonical::parse(text.as_bytes(), 128).map(|json| json.text)
 }
 
 #[test]
@@ -26,6 +26,8 @@ fn numbers_are_exact_and_have_one_spelling() {
         ("0.00120", "0.0012"),
         ("1000000000000000000000", "1e21"),
         ("10e-40", "1e-39"),
+        ("-0.25", "-0.25"),
+        ("0.000000000000000000000001", "1e-24"),
     ] {
         assert_eq!(canonical(written).unwrap(), expected);
     }
@@ -54,6 +56,22 @@ fn a_special_character_is_found_at_any_offset() {
 }
 
 #[test]
+fn long_values_keep_their_places_when_members_are_sorted() {
+    let long = "x".repeat(70);
+    let text = format!(r#"{{"z":{{"b":"{long}", "a":["{long}"]}},"y":1.0,"x":"{long}"}}"#);
+    let json = Canonical::parse(text.as_bytes(), 9).unwrap();
+    let outlined: Vec<_> = json.long_values.iter().map(|value| json.text[value.clone()].replace(&long, "")).collect();
+    assert_eq!(outlined, [r#""""#, r#"{"a":[""],"b":""}"#, r#"[""]"#, r#""""#]);
+}
+
+#[test]
+fn a_name_for_a_credential_is_noticed_however_it_is_spelled() {
+    let noticed = |key| Canonical::parse(format!(r#"[{{"{key}":1}}]"#).as_bytes(), 9).unwrap().may_name_credential;
+    assert_eq!(["dbPassword", "API-KEY", "toke\\u006e", "a[pwd][]"].map(noticed), [true; 4]);
+    assert_eq!(["", "version", "key", "tokens"].map(noticed), [false; 4]);
+}
+
+#[test]
 fn depth_is_limited() {
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     assert!(canonical(&nested(128)).is_ok());
@@ -61,7 +79,7 @@ fn depth_is_limited() {
 }
 
 fn values() -> impl Strategy<Value = serde_json::Value> {
-    let text = || "[a-c\"\\\\/\n\u{1}é😀:,\\]}]{0,12}";
+    let text = || "(abcdefgh)?[a-c\"\\\\/\n\u{1}é😀:,\\]}]{0,12}";
     let leaf = prop_oneof![
         Just(serde_json::Value::Null),
         any::<bool>().prop_map(Into::into),
@@ -115,8 +133,12 @@ proptest! {
     #[test]
     fn different_values_give_different_text(value in values()) {
         let json = Canonical::parse(respell(&value).as_bytes(), 128).unwrap();
-        prop_assert_eq!(&serde_json::from_str::<serde_json::Value>(&json.0).unwrap(), &value);
-        prop_assert_eq!(read_back(json.view()), value);
+        prop_assert_eq!(&serde_json::from_str::<serde_json::Value>(&json.text).unwrap(), &value);
+        prop_assert_eq!(&read_back(json.view()), &value);
+        for child in json.view().children() {
+            let expected: serde_json::Value = child.text().parse().unwrap();
+            prop_assert_eq!(read_back(Canonical::from(child).view()), expected);
+        }
     }
 
     #[test]

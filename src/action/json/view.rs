@@ -1,12 +1,15 @@
 //! Reads values out of canonical text, without copying it.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt};
 
-use super::plain_run;
+use super::{Canonical, plain_run};
 
-/// A value inside a [`Canonical`](super::Canonical) document.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Json<'a>(&'a str);
+/// A value inside a [`Canonical`] document.
+#[derive(Clone, Copy)]
+pub struct Json<'a> {
+    text: &'a str,
+    document: &'a Canonical,
+}
 
 pub enum Value<'a> {
     Null,
@@ -18,45 +21,45 @@ pub enum Value<'a> {
 }
 
 /// What follows an opening bracket or a comma.
-pub struct Items<'a>(&'a str);
+pub struct Items<'a>(Json<'a>);
 
 pub struct Members<'a>(Items<'a>);
 
 impl<'a> Json<'a> {
-    pub(super) fn new(text: &'a str) -> Self {
-        Self(text)
+    pub(super) fn of(document: &'a Canonical) -> Self {
+        Self { text: &document.text, document }
     }
 
     pub fn text(self) -> &'a str {
-        self.0
+        self.text
     }
 
     pub fn value(self) -> Value<'a> {
-        match self.0.as_bytes().first() {
+        match self.text.as_bytes().first() {
             Some(b'{') => Value::Object(self.members()),
             Some(b'[') => Value::Array(self.items()),
-            Some(b'"') => Value::String(unquote(self.0)),
+            Some(b'"') => Value::String(unquote(self.text)),
             Some(b't') => Value::Bool(true),
             Some(b'f') => Value::Bool(false),
             Some(b'n') | None => Value::Null,
-            Some(_) => Value::Number(self.0),
+            Some(_) => Value::Number(self.text),
         }
     }
 
     pub fn is_object(self) -> bool {
-        self.0.starts_with('{')
+        self.text.starts_with('{')
     }
 
     pub fn is_array(self) -> bool {
-        self.0.starts_with('[')
+        self.text.starts_with('[')
     }
 
     pub fn is_null(self) -> bool {
-        self.0 == "null"
+        self.text == "null"
     }
 
     pub fn as_str(self) -> Option<Cow<'a, str>> {
-        self.0.starts_with('"').then(|| unquote(self.0))
+        self.text.starts_with('"').then(|| unquote(self.text))
     }
 
     /// The members of an object; none for any other value.
@@ -81,14 +84,66 @@ impl<'a> Json<'a> {
     /// Every key at any depth, found without reading the values. It may also give text from inside a string, and gives
     /// only the end of a key that holds a quote; so it serves to rule keys out.
     pub fn possible_keys(self) -> impl Iterator<Item = &'a str> {
-        memchr::memchr_iter(b':', self.0.as_bytes()).filter_map(move |colon| {
-            let before = self.0[..colon].strip_suffix('"')?;
+        memchr::memchr_iter(b':', self.text.as_bytes()).filter_map(move |colon| {
+            let before = self.text[..colon].strip_suffix('"')?;
             Some(&before[before.bytes().rposition(|byte| byte == b'"')? + 1..])
         })
     }
 
+    /// False only if no key in it is a built-in name for a credential.
+    pub(in crate::action) fn may_name_credential(self) -> bool {
+        self.document.may_name_credential
+    }
+
     fn inside(self, open: char) -> Items<'a> {
-        Items(self.0.strip_prefix(open).filter(|rest| rest.len() > 1).unwrap_or_default())
+        Items(Self { text: self.text.strip_prefix(open).filter(|rest| rest.len() > 1).unwrap_or_default(), ..self })
+    }
+
+    /// Where it starts in its document.
+    fn offset(self) -> usize {
+        self.text.as_ptr().addr().wrapping_sub(self.document.text.as_ptr().addr())
+    }
+
+    /// The length of the value with which it starts, if the document has that on record.
+    fn known_len(self) -> Option<usize> {
+        let long = &self.document.long_values;
+        Some(long[long.binary_search_by_key(&self.offset(), |value| value.start).ok()?].len())
+    }
+}
+
+impl From<Json<'_>> for Canonical {
+    fn from(json: Json<'_>) -> Self {
+        let (start, long) = (json.offset(), &json.document.long_values);
+        let inside = long[long.partition_point(|value| value.start <= start)..].iter();
+        let inside = inside.take_while(|value| value.start < start + json.text.len());
+        Self {
+            text: json.text.into(),
+            long_values: inside.map(|value| value.start - start..value.end - start).collect(),
+            may_name_credential: json.may_name_credential(),
+        }
+    }
+}
+
+impl PartialEq for Json<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for Json<'_> {}
+
+impl fmt::Debug for Json<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.text)
+    }
+}
+
+impl<'a> Items<'a> {
+    /// Takes a value of this length, and the mark after it.
+    fn take_value(&mut self, length: usize) -> Option<Json<'a>> {
+        let (text, rest) = self.0.text.split_at(length);
+        self.0.text = rest.get(1..)?;
+        Some(Json { text, ..self.0 })
     }
 }
 
@@ -96,17 +151,23 @@ impl<'a> Iterator for Items<'a> {
     type Item = Json<'a>;
 
     fn next(&mut self) -> Option<Json<'a>> {
-        let (value, rest) = self.0.split_at(value_len(self.0.as_bytes()));
-        self.0 = rest.get(1..)?;
-        Some(Json(value))
+        self.take_value(value_len(self.0.text.as_bytes()))
     }
 }
 
 impl<'a> Iterator for Members<'a> {
     type Item = (Cow<'a, str>, Json<'a>);
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        Some((unquote(self.0.next()?.0), self.0.next()?))
+        let rest = &mut self.0;
+        let plain = plain_run(rest.0.text.as_bytes().get(1..)?);
+        let key = match rest.0.text.as_bytes().get(1 + plain)? {
+            b'"' => rest.take_value(plain + 2)?.text[1..=plain].into(),
+            _ => unquote(rest.next()?.text),
+        };
+        let length = rest.0.known_len().unwrap_or_else(|| value_len(rest.0.text.as_bytes()));
+        Some((key, rest.take_value(length)?))
     }
 }
 

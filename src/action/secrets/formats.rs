@@ -10,6 +10,8 @@ pub(super) struct Format {
     pub class: fn(u8) -> bool,
     pub length: (isize, isize),
     pub check: fn(&[u8]) -> bool,
+    /// How many of the prefixes, from the first, make a word worth masking whatever its shape.
+    pub telling: usize,
 }
 
 /// Formats of one kind stand together.
@@ -17,7 +19,7 @@ pub(super) const FORMATS: &[Format] = &[
     token("1password-token", &["ops_eyJ"], base64, (200, OPEN)),
     token("age-key", &["AGE-SECRET-KEY-1"], capitals, (58, 58)),
     token("anthropic-key", &["sk-ant-"], url_safe, (40, OPEN)).with(mixed),
-    token("aws-access-key", &["AKIA"], capitals, (16, 16)),
+    token("aws-access-key", &["AKIA"], capitals, (16, 16)).telling(1),
     // Names of regions start like this too.
     token("aws-access-key", &["ASIA"], capitals, (16, 16)).with(|body| body.iter().any(u8::is_ascii_digit)),
     token("aws-secret-key", AWS_LABELS, base64, (40, 40)).with(mixed).shaped(Labelled),
@@ -26,19 +28,23 @@ pub(super) const FORMATS: &[Format] = &[
     token("digitalocean-token", &["dop_v1_", "doo_v1_", "dor_v1_"], hex, (64, 64)),
     token("docker-token", &["dckr_pat_", "dckr_oat_"], url_safe, (27, OPEN)).with(mixed),
     token("doppler-token", &["dp.pt."], alphanumeric, (40, 44)),
-    token("github-token", &["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], alphanumeric, (36, 76)).shaped(Checksummed),
-    token("github-token", &["github_pat_"], word, (82, OPEN)).with(mixed),
-    token("gitlab-token", &["glpat-", "gldt-", "glrt-", "glptt-", "gloas-"], dotted, (20, OPEN)).with(unwordlike),
-    token("google-api-key", &["AIza"], url_safe, (35, 35)).with(mixed),
+    token("github-token", &["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], alphanumeric, (36, 76))
+        .shaped(Checksummed)
+        .telling(5),
+    token("github-token", &["github_pat_"], word, (82, OPEN)).with(mixed).telling(1),
+    token("gitlab-token", &["glpat-", "gldt-", "glrt-", "glptt-", "gloas-"], dotted, (20, OPEN))
+        .with(unwordlike)
+        .telling(1),
+    token("google-api-key", &["AIza"], url_safe, (35, 35)).with(mixed).telling(1),
     token("google-oauth-secret", &["GOCSPX-"], url_safe, (28, 28)).with(mixed),
     token("google-oauth-token", &["ya29."], dotted, (50, OPEN)).with(mixed),
     token("grafana-token", &["glsa_"], word, (41, 41)).with(|body| body[32] == b'_'),
     token("huggingface-token", &["hf_"], letter, (34, 34)).with(|body| count(body, u8::is_ascii_uppercase) > 7),
     token("linear-key", &["lin_api_"], alphanumeric, (40, 40)),
-    token("npm-token", &["npm_"], alphanumeric, (36, 36)).shaped(Checksummed),
+    token("npm-token", &["npm_"], alphanumeric, (36, 36)).shaped(Checksummed).telling(1),
     token("openai-key", &["sk-proj-", "sk-svcacct-", "sk-admin-"], url_safe, (40, OPEN)).with(mixed),
     // The older keys have the vendor's name, in base64, in their middle.
-    token("openai-key", &["sk-"], alphanumeric, (48, 48)).with(|body| body[20..].starts_with(b"T3BlbkFJ")),
+    token("openai-key", &["sk-"], alphanumeric, (48, 48)).with(|body| body[20..].starts_with(b"T3BlbkFJ")).telling(1),
     token("postman-key", &["PMAK-"], url_safe, (59, 59)).with(|body| body[24] == b'-'),
     token("private-key", &["-BEGIN"], base64, (60, OPEN)).shaped(Pem),
     token("private-key", &["Private-Lines:"], base64, (40, OPEN)).shaped(Putty),
@@ -49,11 +55,13 @@ pub(super) const FORMATS: &[Format] = &[
     token("sendgrid-key", &["SG."], dotted, (66, 67)).with(|body| body[22] == b'.'),
     token("sentry-token", &["sntryu_"], hex, (64, 64)),
     token("shopify-token", &["shpat_", "shpca_", "shppa_", "shpss_"], hex, (32, 32)),
-    token("slack-token", &["xoxb-", "xoxp-", "xoxa-", "xoxs-", "xoxe-", "xapp-"], url_safe, (28, OPEN)).with(numbered),
+    token("slack-token", &["xoxb-", "xoxp-", "xoxa-", "xoxs-", "xoxe-", "xapp-"], url_safe, (28, OPEN))
+        .with(numbered)
+        .telling(4),
     token("slack-webhook", &["hooks.slack.com/services/"], base64, (40, 60)).with(|body| body[0] == b'T'),
-    token("stripe-key", &["sk_live_", "rk_live_"], alphanumeric, (20, OPEN)),
-    token("stripe-test-key", &["sk_test_", "rk_test_"], alphanumeric, (24, OPEN)).with(mixed),
-    token("stripe-webhook-secret", &["whsec_"], base64, (32, OPEN)).with(unwordlike),
+    token("stripe-key", &["sk_live_", "rk_live_"], alphanumeric, (20, OPEN)).telling(2),
+    token("stripe-test-key", &["sk_test_", "rk_test_"], alphanumeric, (24, OPEN)).with(mixed).telling(2),
+    token("stripe-webhook-secret", &["whsec_"], base64, (32, OPEN)).with(unwordlike).telling(1),
     token("vault-token", &["hvs.", "hvb."], url_safe, (90, OPEN)).with(mixed),
 ];
 
@@ -67,12 +75,16 @@ const fn token(
     class: fn(u8) -> bool,
     length: (isize, isize),
 ) -> Format {
-    Format { kind, prefixes, shape: Token, class, length, check: |_| true }
+    Format { kind, prefixes, shape: Token, class, length, check: |_| true, telling: 0 }
 }
 
 impl Format {
     const fn with(self, check: fn(&[u8]) -> bool) -> Self {
         Self { check, ..self }
+    }
+
+    const fn telling(self, telling: usize) -> Self {
+        Self { telling, ..self }
     }
 
     const fn shaped(self, shape: Shape) -> Self {

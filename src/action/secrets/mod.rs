@@ -18,7 +18,7 @@ use formats::FORMATS;
 use literals::find_literals;
 pub use literals::{CREDENTIAL_FIELD, OPTIONAL, is_literal};
 use shape::Shape;
-use view::{Encoding, View};
+use view::{Encoding, Run, View};
 
 /// Where a text holds a secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +32,11 @@ pub fn kinds() -> impl Iterator<Item = &'static str> {
     FORMATS.chunk_by(|a, b| a.kind == b.kind).map(|formats| formats[0].kind)
 }
 
+/// The prefixes after which any long word is worth masking in a command, even one that is no finding.
+pub(super) fn telling_prefixes() -> impl Iterator<Item = &'static str> {
+    FORMATS.iter().flat_map(|format| &format.prefixes[..format.telling]).copied()
+}
+
 /// The secrets of the default kinds, in order and without overlaps.
 pub fn find(text: &[u8]) -> Vec<Found> {
     const SHORTEST: usize = 20;
@@ -42,20 +47,25 @@ pub fn find(text: &[u8]) -> Vec<Found> {
     let flat = Flat::of(text);
     // No stretch is read twice for one format, however many prefixes it holds.
     let mut read_to = [0; FORMATS.len()];
+    let mut runs = Vec::new();
     needles::search(&flat.text, |at, needle| {
         if at < read_to[needle.format] {
             return;
         }
+        runs.resize(FORMATS.len(), Run::default());
         let format = &FORMATS[needle.format];
-        let confirm = |within: Range<usize>| {
+        let mut confirm = |within: Range<usize>| {
             let view = View::new(&flat.text, within, needle.encoding, at, needle.lead);
-            format.confirm(view, needle.prefix).map(|(range, real)| (view.source(range), real))
+            format
+                .confirm(view, needle.prefix, &mut runs[needle.format])
+                .map(|(range, real)| (view.source(range), real))
         };
         // Lines that were joined may be a list of tokens, or one encoded value and whatever follows it.
         let (all, line) = (0..flat.text.len(), flat.line_around(at));
         let candidate = match (needle.encoding, &format.shape) {
             (_, Shape::Pem | Shape::Putty) => confirm(all),
             (Encoding::Plain, _) => confirm(line),
+            _ if line.end == all.end => confirm(all),
             _ => confirm(all).or_else(|| confirm(0..line.end)),
         };
         if let Some((range, real)) = candidate {

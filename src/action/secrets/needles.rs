@@ -1,14 +1,14 @@
-//! One automaton for the start of every format in every encoding.
+//! One search for the start of every format in every encoding.
 
 use std::sync::LazyLock;
 
-use aho_corasick::{Anchored, automaton::Automaton, dfa::DFA};
 use base64::{
     Engine,
     engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD},
 };
 
 use super::{formats::FORMATS, view::Encoding};
+use crate::action::padded;
 
 pub(super) struct Needle {
     /// An index into [`FORMATS`].
@@ -17,62 +17,77 @@ pub(super) struct Needle {
     pub encoding: Encoding,
     /// How many bits of the prefix lie before the needle, in a character that it shares with other text.
     pub lead: isize,
+    /// Its text as a little-endian word, and the bits of such a word that it covers.
+    text: u64,
+    mask: u64,
 }
 
-/// Calls `hit` with the start of every needle in `text`, in the order of their ends.
+/// Calls `hit` with the start of every needle in `text`, in order.
 pub(super) fn search(text: &[u8], mut hit: impl FnMut(usize, &Needle)) {
-    const BLOCK: usize = 16 << 10;
-    let Needles { automaton, needles } = &*NEEDLES;
-    let Ok(start) = automaton.start_state(Anchored::No) else { unreachable!("it was built for unanchored searches") };
-    let mut ends = Vec::new();
-    for block in (0..text.len()).step_by(BLOCK) {
-        // A step has to wait for the one before, so several stretches are walked at once. Each overlaps the next.
-        let span = &text[block.saturating_sub(LONGEST - 1)..text.len().min(block + BLOCK)];
-        let stride = span.len().saturating_sub(LONGEST - 1) / LANES;
-        let steps = span.len() - stride * (LANES - 1);
-        let lanes: [&[u8]; LANES] = std::array::from_fn(|lane| &span[lane * stride..][..steps]);
-        let mut states = [start; LANES];
-        for step in 0..steps {
-            for (state, lane) in states.iter_mut().zip(lanes) {
-                *state = automaton.next_state(Anchored::No, *state, lane[step]);
-            }
-            if states.iter().any(|&state| automaton.is_special(state)) {
-                let first = block.saturating_sub(LONGEST - 1) + step + 1;
-                let reached = states.into_iter().enumerate().map(|(lane, state)| (first + lane * stride, state));
-                ends.extend(reached.filter(|&(end, state)| end > block && automaton.is_match(state)));
-            }
+    let Needles { filter, buckets } = &*NEEDLES;
+    let mut start = 0;
+    while start < text.len() {
+        start += quiet_blocks(&text[start..], filter);
+        let rest = &text[start..];
+        let span: [u8; BLOCK + LONGEST] = padded(rest);
+        let mut passed = (0..BLOCK).fold(0, |bits, at| bits | u32::from(filter[slot(&span[at..])]) << at);
+        while passed != 0 {
+            let at = passed.trailing_zeros() as usize;
+            passed &= passed - 1;
+            let (word, alike) = (u64::from_le_bytes(padded(&span[at..])), &buckets[slot(&span[at..]) % BUCKETS]);
+            alike.iter().filter(|needle| word & needle.mask == needle.text).for_each(|needle| hit(start + at, needle));
         }
-        ends.sort_unstable();
-        ends.dedup();
-        for (end, state) in ends.drain(..) {
-            for pattern in (0..automaton.match_len(state)).map(|index| automaton.match_pattern(state, index)) {
-                hit(end - automaton.pattern_len(pattern), &needles[pattern.as_usize()]);
-            }
-        }
+        start += BLOCK;
     }
 }
 
-const LANES: usize = 6;
+/// The length of the leading blocks in which no needle starts. By itself, its loop stays in registers.
+#[inline(never)]
+fn quiet_blocks(text: &[u8], filter: &Filter) -> usize {
+    let is_quiet = |span: &&[u8; BLOCK + 3]| (0..BLOCK).fold(0, |any, at| any | filter[slot(&span[at..])]) == 0;
+    let mut rest = text;
+    while rest.first_chunk().filter(is_quiet).is_some() {
+        rest = &rest[BLOCK..];
+    }
+    text.len() - rest.len()
+}
 
-/// Needles are cut to this length, which keeps the automaton small.
+const BLOCK: usize = 8;
+/// Needles are cut to this length, so that one comparison checks each.
 const LONGEST: usize = 8;
+const SLOT_BITS: u32 = 16;
+const BUCKETS: usize = 512;
+
+/// 1 in the slot of each needle, and 0 in nearly all others.
+type Filter = [u8; 1 << SLOT_BITS];
 
 struct Needles {
-    automaton: DFA,
-    needles: Vec<Needle>,
+    filter: Box<Filter>,
+    /// By slot, the shortest first.
+    buckets: [Vec<Needle>; BUCKETS],
+}
+
+/// A hash of the first three bytes, which is as short as a needle gets.
+#[inline(always)]
+fn slot(text: &[u8]) -> usize {
+    (u32::from_le_bytes(padded(text)).wrapping_mul(0x9e37_7900) >> (32 - SLOT_BITS)) as usize
 }
 
 static NEEDLES: LazyLock<Needles> = LazyLock::new(|| {
-    let (mut texts, mut needles) = (Vec::new(), Vec::new());
+    let mut all = Needles { filter: Box::new([0; _]), buckets: [const { Vec::new() }; _] };
     for (format, prefixes) in FORMATS.iter().map(|format| format.prefixes).enumerate() {
         for prefix in prefixes {
             for (text, encoding, lead) in spellings(prefix) {
-                texts.push(text);
-                needles.push(Needle { format, prefix, encoding, lead });
+                assert!(text.len() >= 3, "`{prefix}` is too short to have a slot");
+                let (slot, mask) = (slot(text.as_bytes()), u64::MAX >> (64 - 8 * text.len()));
+                let text = u64::from_le_bytes(padded(text.as_bytes()));
+                all.filter[slot] = 1;
+                all.buckets[slot % BUCKETS].push(Needle { format, prefix, encoding, lead, text, mask });
             }
         }
     }
-    Needles { automaton: DFA::builder().prefilter(false).build(texts).expect("the needles are few"), needles }
+    all.buckets.iter_mut().for_each(|bucket| bucket.sort_by_key(|needle| needle.mask));
+    all
 });
 
 fn spellings(prefix: &str) -> Vec<(String, Encoding, isize)> {

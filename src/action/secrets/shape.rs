@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{
     formats::Format,
-    view::{Encoding, View, is_base64},
+    view::{Encoding, Run, View, is_base64},
 };
 
 pub(super) enum Shape {
@@ -19,16 +19,16 @@ pub(super) enum Shape {
 }
 
 impl Format {
-    /// The stretch that has this format's shape, and whether it is a real secret.
-    pub(super) fn confirm(&self, view: View<'_>, prefix: &str) -> Option<(Range<isize>, bool)> {
+    /// The stretch that has this format's shape, and whether it is a real secret. `last` is this format's own.
+    pub(super) fn confirm(&self, view: View<'_>, prefix: &str, last: &mut Run) -> Option<(Range<isize>, bool)> {
         if !view.has(0, prefix) {
             return None;
         }
         let after = prefix.len().cast_signed();
         let body = match self.shape {
             Shape::Checksummed if has_checksum(view, after) => return Some((0..after + 36, true)),
-            Shape::Token | Shape::Checksummed => self.word(view, after)?,
-            Shape::Labelled => self.body(view, view.run(after, 16, |byte| b"\"'\\ :=>".contains(&byte)))?,
+            Shape::Token | Shape::Checksummed => self.word(view, after, last)?,
+            Shape::Labelled => self.body(view, view.run(after, 16, |byte| b"\"'\\ :=>".contains(&byte)), last)?,
             Shape::Pem => self.lines(view, after_armour(view, after)?)?,
             Shape::Putty => self.lines(view, view.run(after + 1, 3, |byte| byte.is_ascii_digit()))?,
         };
@@ -38,13 +38,13 @@ impl Format {
         Some((if matches!(self.shape, Shape::Token | Shape::Checksummed) { 0..body.end } else { body }, real))
     }
 
-    fn body(&self, view: View<'_>, start: isize) -> Option<Range<isize>> {
+    fn body(&self, view: View<'_>, start: isize, last: &mut Run) -> Option<Range<isize>> {
         let (min, max) = self.length;
-        let end = view.run(start, max.saturating_add(1), self.class);
+        let end = view.run_after(last, start, max.saturating_add(1), self.class);
         (min..=max).contains(&(end - start)).then_some(start..end)
     }
 
-    fn word(&self, view: View<'_>, after: isize) -> Option<Range<isize>> {
+    fn word(&self, view: View<'_>, after: isize, last: &mut Run) -> Option<Range<isize>> {
         const BLOB: isize = 48;
         let follows = |text: &str| view.has(-text.len().cast_signed(), text);
         let after_escape = view.get(-2) == b'\\' || view.get(-3) == b'%';
@@ -57,7 +57,7 @@ impl Format {
         if self.kind == "aws-access-key" && (follows("Credential=") || follows("AWSAccessKeyId=")) {
             return None;
         }
-        let body = self.body(view, after).filter(|body| !view.get(body.end).is_ascii_alphanumeric())?;
+        let body = self.body(view, after, last).filter(|body| !view.get(body.end).is_ascii_alphanumeric())?;
         // Enough base64 holds any short prefix.
         let is_blob = |start| view.run(start, BLOB, is_base64) == start + BLOB;
         (after > 4 || !is_blob(-BLOB) || !is_blob(body.end)).then_some(body)
@@ -118,8 +118,16 @@ fn after_armour(view: View<'_>, label: isize) -> Option<isize> {
     if !["Proc-Type:", "Version:", "Comment:"].iter().any(|header| view.has(start, header)) {
         return Some(start);
     }
-    let is_line = |&at: &isize| view.get(at - 1) != b'\\' && view.run(at, 60, |b| is_base64(b) && b != b'-') == at + 60;
-    (start..start + 256).find(is_line)
+    // Read from its end, one character that does not fit rules out every line that would hold it.
+    let mut line = start;
+    while line < start + 256 {
+        match (line..line + 60).rfind(|&at| !is_base64(view.get(at)) || view.get(at) == b'-') {
+            Some(misfit) => line = misfit + 1,
+            None if view.get(line - 1) == b'\\' => line += 1,
+            None => return Some(line),
+        }
+    }
+    None
 }
 
 fn skip_gap(view: View<'_>, start: isize) -> isize {

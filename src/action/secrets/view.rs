@@ -20,6 +20,10 @@ pub(super) struct View<'a> {
     origin: isize,
 }
 
+/// Bytes that were found to fit, as bits of the whole text, and how many bits a character had.
+#[derive(Clone, Default)]
+pub(super) struct Run(Range<isize>, isize);
+
 impl<'a> View<'a> {
     /// Byte 0 starts `lead` bits before the character `at`.
     pub fn new(whole: &'a [u8], within: Range<usize>, encoding: Encoding, at: usize, lead: isize) -> Self {
@@ -53,6 +57,21 @@ impl<'a> View<'a> {
     pub fn run(self, start: isize, max: isize, fit: impl Fn(u8) -> bool) -> isize {
         let limit = start.saturating_add(max);
         (start..limit).find(|&index| !fit(self.get(index))).unwrap_or(limit)
+    }
+
+    /// The same, without reading again what the `last` run with this `fit` has read.
+    pub fn run_after(self, last: &mut Run, start: isize, max: isize, fit: impl Fn(u8) -> bool) -> isize {
+        let width = self.encoding as isize;
+        let first = self.offset.cast_signed() * width + self.origin + start * 8;
+        let known = if last.1 == width && last.0.contains(&first) && (first - last.0.start) % 8 == 0 {
+            let in_view = last.0.end.min((self.offset + self.text.len()).cast_signed() * width);
+            ((in_view - first) / 8).clamp(0, max)
+        } else {
+            0
+        };
+        let end = self.run(start + known, max - known, fit);
+        *last = Run(first..first + (end - start) * 8, width);
+        end
     }
 
     pub fn bytes(self, range: Range<isize>) -> Vec<u8> {
