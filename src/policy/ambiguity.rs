@@ -38,13 +38,15 @@ fn near_miss(json: Json<'_>, place: &Place) -> Option<String> {
     let in_fields = || {
         json.members().find_map(|(key, value)| {
             let misspelling = place.fields.keys().find_map(|name| misspelled(&key, name));
-            misspelling.or_else(|| near_miss(value, place.fields.get(&*key)?))
+            let is_nested = value.is_object() || value.is_array();
+            misspelling.or_else(|| near_miss(value, is_nested.then(|| place.fields.get(&*key))??))
         })
     };
     let in_each = |each| json.children().find_map(|child| near_miss(child, each));
     (!place.fields.is_empty()).then(in_fields).flatten().or_else(|| place.each.as_deref().and_then(in_each))
 }
 
+#[inline]
 fn misspelled(key: &str, name: &str) -> Option<String> {
     differs_only_in_case(key, name).then(|| format!("some servers read the key {} as `{name}`", excerpt(key)))
 }

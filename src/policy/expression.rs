@@ -25,7 +25,7 @@ use crate::action::{Action, Arguments, Draft, MASK, excerpt, json::Json};
 pub struct Expression {
     source: String,
     syntax: IdedExpr,
-    reads: Reads,
+    reads: Box<Reads>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -128,7 +128,7 @@ impl Expression {
         if let Some(error) = reads.patterns.iter().find_map(|pattern| Regex::new(pattern).err()) {
             return invalid(error.to_string());
         }
-        Ok(Self { source: source.trim().into(), syntax, reads })
+        Ok(Self { source: source.trim().into(), syntax, reads: Box::new(reads) })
     }
 
     pub fn test(&self, scope: &Scope<'_>) -> Result<bool, String> {

@@ -132,7 +132,9 @@ impl Policy {
         let sent = call.path().map(|path| path.as_str()).or(call.tool());
         let loosely = |name| {
             let candidates = self.shortlist.candidates(name).into_iter().map(|index| &*self.rules[index]);
-            candidates.filter(|rule| rule.selector.matches_loosely(call, name)).collect::<Vec<_>>()
+            let mut rules: Vec<_> = candidates.collect();
+            rules.retain(|rule| rule.selector.matches_loosely(call, name));
+            rules
         };
         let ambiguous = |rule: &Rule, reading: &str| {
             let (sent, rule) = (excerpt(sent.unwrap_or(&call.method)), &rule.name);

@@ -16,10 +16,14 @@ pub(super) struct Reads {
     pub functions: BTreeSet<String>,
     /// The literal patterns given to `matches`.
     pub patterns: Vec<String>,
+    /// Some field has a dot in its name, so that a [`Place::name`] could stand for two places.
+    pub has_dotted_field: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Place {
+    /// Such as `args.customer.email`.
+    pub name: String,
     /// The value itself is used, not only fields of it.
     pub whole: bool,
     pub fields: BTreeMap<String, Place>,
@@ -36,6 +40,7 @@ impl Reads {
 
     pub fn merge(&mut self, other: &Self) {
         self.root.merge(&other.root);
+        self.has_dotted_field |= other.has_dotted_field;
         self.anywhere.extend(other.anywhere.iter().cloned());
     }
 
@@ -98,6 +103,7 @@ impl Reads {
             self.anywhere.extend(field.map(Into::into));
             return None;
         };
+        self.has_dotted_field |= field.is_some_and(|field| field.contains('.'));
         route.push(field);
         self.root.reach(&route);
         Some(route)
@@ -132,12 +138,16 @@ impl Place {
 
     fn reach(&mut self, route: &[Option<&str>]) -> &mut Self {
         route.iter().fold(self, |place, step| match step {
-            Some(field) => place.fields.entry((*field).into()).or_default(),
+            Some(field) => place.fields.entry((*field).into()).or_insert_with(|| {
+                let name = if place.name.is_empty() { (*field).into() } else { format!("{}.{field}", place.name) };
+                Self { name, ..Self::default() }
+            }),
             None => place.each.get_or_insert_default(),
         })
     }
 
     fn merge(&mut self, other: &Self) {
+        self.name.clone_from(&other.name);
         self.whole |= other.whole;
         if let Some(each) = &other.each {
             self.each.get_or_insert_default().merge(each);

@@ -34,6 +34,8 @@ pub struct Scope<'a> {
     pub(super) contents: Contents<'a>,
     reads: &'a Reads,
     args: OnceLock<Option<Boxed<'a>>>,
+    /// The scalars in `args` that rules read, by their dotted names.
+    leaves: OnceLock<Vec<(&'a str, Boxed<'a>)>>,
     query: OnceLock<Option<Boxed<'a>>>,
     headers: OnceLock<Option<Boxed<'a>>>,
     response: Option<Boxed<'a>>,
@@ -46,6 +48,7 @@ impl<'a> Scope<'a> {
             contents: Contents::new(call),
             reads,
             args: OnceLock::new(),
+            leaves: OnceLock::new(),
             query: OnceLock::new(),
             headers: OnceLock::new(),
             response: None,
@@ -90,6 +93,20 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// CEL asks for `args.a.b` before `args.a` and `args`. An answer spares the maps on the way; without one, they
+    /// give the value or the error.
+    fn leaf(&self, name: &str) -> Option<&Boxed<'a>> {
+        let (true, Arguments::Json(args)) = (name.starts_with("args."), &self.call.args) else { return None };
+        let leaves = self.leaves.get_or_init(|| {
+            let mut leaves = Vec::new();
+            if let Some(place) = self.reads.root.fields.get("args").filter(|_| !self.reads.has_dotted_field) {
+                push_leaves(&mut leaves, args.view(), place);
+            }
+            leaves
+        });
+        leaves.iter().find(|(known, _)| *known == name).map(|(_, value)| value)
+    }
+
     fn headers(&self) -> Boxed<'a> {
         let headers = self.call.request.headers().iter();
         map(headers.map(|(name, value)| (name.as_str().into(), text(String::from_utf8_lossy(value.as_bytes())))))
@@ -113,7 +130,7 @@ impl VariableResolver for Scope<'_> {
             "caller" => return string(call.caller.name()),
             "caller_type" => return string(call.caller.kind()),
             "tenant" => return string(call.caller.tenant()),
-            _ => return None,
+            _ => return Some(CowVal::Borrowed(&**self.leaf(variable)?)),
         };
         Some(CowVal::Borrowed(converted.as_deref()?))
     }
@@ -141,6 +158,17 @@ fn convert<'a>(json: Json<'a>, place: Option<&Place>) -> Boxed<'a> {
     }
 }
 
+fn push_leaves<'a>(leaves: &mut Vec<(&'a str, Boxed<'a>)>, json: Json<'a>, place: &'a Place) {
+    let read = json.members().filter_map(|(key, value)| Some((place.fields.get(&*key)?, value)));
+    for (place, value) in read.take(place.fields.len()) {
+        if value.is_object() {
+            push_leaves(leaves, value, place);
+        } else if !value.is_array() {
+            leaves.push((&place.name, convert(value, None)));
+        }
+    }
+}
+
 fn text(value: Cow<'_, str>) -> Boxed<'_> {
     Box::new(CelString::from(value))
 }
@@ -148,4 +176,19 @@ fn text(value: Cow<'_, str>) -> Boxed<'_> {
 fn map<'a>(members: impl Iterator<Item = (Cow<'a, str>, Boxed<'a>)>) -> Boxed<'a> {
     let members: HashMap<_, _> = members.map(|(key, value)| (CelMapKey::String(key.into()), value)).collect();
     Box::new(CelMap::from(members))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{action::Action, policy::Expression};
+
+    #[test]
+    fn a_field_with_a_dot_in_its_name_is_not_a_nested_one() {
+        let call = r#"{"caller":"a","upstream":"u","method":"m","args":{"a":{"b":1},"a.b":2},"headers":{}}"#;
+        let call = Action::thaw(call).unwrap();
+        let value = |source| Expression::compile(source).unwrap().value(&call, None).unwrap();
+        assert_eq!(value("args.a.b"), 1);
+        assert_eq!(value("[args.a.b, args['a.b']]"), serde_json::json!([1, 2]));
+        assert_eq!(value("[{'a': {'b': 3}}].map(args, args.a.b)[0] + args.a.b"), 4);
+    }
 }

@@ -1,6 +1,8 @@
 //! A rule's `match`, and the index that finds the few rules worth trying.
 
-use globset::{GlobBuilder, GlobMatcher};
+use std::sync::OnceLock;
+
+use globset::{Glob, GlobBuilder, GlobMatcher};
 
 use crate::action::{Caller, Draft};
 
@@ -72,7 +74,7 @@ impl Pattern {
         let prefix = text.find(['*', '?', '[', '{', '\\']).unwrap_or(text.len());
         let compile = |any_case| {
             let glob = GlobBuilder::new(text).literal_separator(segmented).case_insensitive(any_case).build();
-            glob.map(|glob| Box::new(glob.compile_matcher())).map_err(|error| error.kind().to_string())
+            glob.map(|glob| Box::new(Matcher(glob, OnceLock::new()))).map_err(|error| error.kind().to_string())
         };
         let shape = match &text[prefix..] {
             "" => Shape::Literal,
@@ -160,7 +162,8 @@ impl Shortlist {
     /// In order, the rules that could match a call to `name`.
     pub fn candidates(&self, name: Option<&str>) -> Vec<usize> {
         let mut node = &self.0[0];
-        let mut rules = node.rules.clone();
+        let mut rules = Vec::with_capacity(16);
+        rules.extend(&node.rules);
         for byte in name.unwrap_or_default().bytes() {
             let Some(next) = node.next(byte) else { break };
             node = &self.0[next];
@@ -197,9 +200,19 @@ enum Shape {
     /// Plain text, then anything.
     Prefix,
     Glob {
-        exact: Box<GlobMatcher>,
-        any_case: Box<GlobMatcher>,
+        exact: Box<Matcher>,
+        any_case: Box<Matcher>,
     },
+}
+
+/// Compiled when it is first tried: that takes kilobytes, and most of a long list of rules is never shortlisted.
+#[derive(Debug)]
+struct Matcher(Glob, OnceLock<GlobMatcher>);
+
+impl Matcher {
+    fn is_match(&self, text: &str) -> bool {
+        self.1.get_or_init(|| self.0.compile_matcher()).is_match(text)
+    }
 }
 
 #[derive(Default)]
