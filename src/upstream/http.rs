@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use http::{HeaderValue, Request, Response, Uri, Version, header, uri::PathAndQuery};
+use hyper::body::Body as _;
 
 use super::{Body, Failure, Traffic, WebSocket, describe, pool::Pool, workers};
 use crate::{
@@ -36,7 +37,11 @@ impl Http {
         };
         strip_hop_by_hop(response.headers_mut());
         *response.version_mut() = Version::HTTP_11;
-        Ok(response.map(Body::from))
+        if response.body().size_hint().exact().is_some() || response.body().is_end_stream() {
+            return Ok(response.map(Body::from));
+        }
+        let (head, body) = response.into_parts();
+        Ok(Response::from_parts(head, Body::read_ahead(body).await))
     }
 
     fn target(&self, relative: &Uri) -> Result<PathAndQuery, http::uri::InvalidUri> {
