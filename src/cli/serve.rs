@@ -65,6 +65,8 @@ async fn serve(config: Config, streamed: Streamed) -> anyhow::Result<ExitCode> {
     }
     let data_dir = config.data_dir.clone();
     let running = Running::start(config)?;
+    // Reading the rules and the journal leaves much garbage, which an idle gate would never give back.
+    mimalloc::collect(true);
     let stream = || Stream::start(&data_dir, streamed == Streamed::WithAttachments);
     let _stream = (streamed != Streamed::Off).then(stream).transpose()?;
     let (gate, addresses) = (running.gate.clone(), &running.addresses);
