@@ -1,6 +1,7 @@
 """One set of rules, written out for Holdpoint and for OPA."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 
@@ -61,7 +62,7 @@ def with_budgets(rules: list[Rule]) -> list[Rule]:
     ]
 
 
-def as_yaml(rules: list[Rule]) -> str:
+def as_yaml(rules: Sequence[Rule]) -> str:
     lines = ["rules:"]
     for n, rule in enumerate(rules):
         entry = {"name": f"rule-{n}", "match": rule.match, "then": rule.then, **rule.options}
@@ -71,7 +72,7 @@ def as_yaml(rules: list[Rule]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def as_rego(rules: list[Rule]) -> str:
+def as_rego(rules: Sequence[Rule]) -> str:
     lines = ["package gate", "default proceed := false", "proceed if { allow; not deny; not hold }"]
     for rule in rules:
         tests = [rego_match(name, glob) for name, glob in rule.match.items() if glob != "*"]

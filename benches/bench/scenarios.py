@@ -1,11 +1,12 @@
 """What is measured, and the calls that it takes."""
 
 import json
-from dataclasses import dataclass, replace
+import secrets
+from dataclasses import dataclass
 
 # load.lua puts each call's own id here.
 CALL_ID = "@" * 20
-MCP_VERSION = "2026-07-28"
+STATELESS, WITH_SESSIONS = "2026-07-28", "2025-11-25"
 # It serves as an HTTP API's answer and as an MCP server's.
 UPSTREAM_ANSWER = (
     '{"jsonrpc":"2.0","id":1,"result":'
@@ -13,31 +14,43 @@ UPSTREAM_ANSWER = (
 )
 
 
+SMALL = 500
+
+
 @dataclass(frozen=True)
-class Scenario:
+class Way:
+    title: str
+    # MCP's version, or none for plain HTTP.
+    era: str | None = None
+    events: bool = False
+    tunnel: bool = False
+
+    @property
+    def answer(self) -> str:
+        return f"event: message\ndata: {UPSTREAM_ANSWER}\n\n" if self.events else UPSTREAM_ANSWER
+
+
+WAYS = {
+    "http": Way("HTTP"),
+    "mcp": Way(f"MCP {STATELESS}, JSON", STATELESS),
+    "mcp-sse": Way(f"MCP {STATELESS}, SSE", STATELESS, events=True),
+    "mcp-2025": Way(f"MCP {WITH_SESSIONS}, JSON", WITH_SESSIONS),
+    "mcp-2025-sse": Way(f"MCP {WITH_SESSIONS}, SSE", WITH_SESSIONS, events=True),
+    "forward": Way("Forward proxy, TLS", tunnel=True),
+}
+KINDS = ("read", "effect")
+
+
+@dataclass(frozen=True)
+class Load:
     kind: str
-    protocol: str
-    connections: int
+    way: str = "http"
+    connections: int = 64
+    size: int = SMALL
 
     @property
     def name(self) -> str:
-        return f"{self.kind}-{self.protocol}-{self.connections}"
-
-    @property
-    def baseline(self) -> "Scenario":
-        """An effect's latency is judged against the read's."""
-        return replace(self, kind="read") if self.connections == 1 else self
-
-
-SCENARIOS = {
-    scenario.name: scenario
-    for scenario in (
-        Scenario(kind, protocol, connections)
-        for kind, connections in (("read", 32), ("effect", 64), ("read", 1), ("effect", 1))
-        for protocol in ("http", "mcp", "forward")
-        if protocol != "forward" or connections > 1
-    )
-}
+        return f"{self.kind}-{self.way}-{self.connections}"
 
 
 @dataclass(frozen=True)
@@ -48,6 +61,7 @@ class Call:
     expected: str
 
     def wire(self, port: int) -> bytes:
+        """With the markers for its id still in it."""
         headers = {
             "Host": f"127.0.0.1:{port}",
             "Content-Type": "application/json",
@@ -58,51 +72,50 @@ class Call:
         return f"POST {self.path} HTTP/1.1\r\n{head}\r\n{self.body}".encode()
 
 
-def tool_call(scenario: Scenario, size: int, currency: str = "usd") -> Call:
-    """The call for a proxy, padded to a body of `size` bytes if it is smaller."""
-    make = mcp_call if scenario.protocol == "mcp" else http_call
-    effect = scenario.kind == "effect"
-    spare = size - len(make(effect, arguments(currency, 0)).body)
-    call = make(effect, arguments(currency, spare))
-    forward = scenario.protocol == "forward"
-    return replace(call, path=call.path.removeprefix("/api")) if forward else call
+def identified(wire: bytes) -> bytes:
+    """Makes it differ from every other call."""
+    return wire.replace(CALL_ID.encode(), secrets.token_hex(len(CALL_ID) // 2).encode())
 
 
-def opa_query(scenario: Scenario, size: int, currency: str = "usd") -> Call:
-    """Asks OPA about the same call."""
-    call = tool_call(scenario, size, currency)
-    body = json.loads(call.body)
-    if scenario.protocol == "mcp":
-        params = body["params"]
-        facts = {"upstream": "ops", "tool": params["name"], "args": params["arguments"]}
-    else:
-        path = call.path.removeprefix("/api")
-        facts = {"upstream": "api", "method": "POST", "path": path, "args": body}
+def tool_call(load: Load, currency: str = "usd") -> Call:
+    """The call for a proxy, padded to the load's size."""
+    way = WAYS[load.way]
+    make, effect = mcp_call if way.era else http_call, load.kind == "effect"
+    spare = load.size - len(make(way, effect, arguments(currency, 0)).body)
+    return make(way, effect, arguments(currency, spare))
+
+
+def opa_query(load: Load, currency: str = "usd") -> Call:
+    """Asks OPA about the same HTTP call."""
+    call = tool_call(load, currency)
+    path, args = call.path.removeprefix("/api"), json.loads(call.body)
+    facts = {"upstream": "api", "method": "POST", "path": path, "args": args}
     return Call("/v1/data/gate/proceed", {}, compact({"input": facts}), '{"result":true}\n')
 
 
-def http_call(effect: bool, args: object) -> Call:
-    path = "/api/v1/refunds" if effect else "/api/v1/search"
+def http_call(way: Way, effect: bool, args: object) -> Call:
+    path = ("" if way.tunnel else "/api") + ("/v1/refunds" if effect else "/v1/search")
     headers = {"Idempotency-Key": CALL_ID} if effect else {}
-    return Call(path, headers, compact(args), UPSTREAM_ANSWER)
+    return Call(path, headers, compact(args), way.answer)
 
 
-def mcp_call(effect: bool, args: object) -> Call:
+def mcp_call(way: Way, effect: bool, args: object) -> Call:
     tool = "refund" if effect else "get_order"
-    meta = {
-        "io.modelcontextprotocol/protocolVersion": MCP_VERSION,
-        "io.modelcontextprotocol/clientCapabilities": {},
-        **({"holdpoint/idempotency-key": CALL_ID} if effect else {}),
-    }
+    meta: dict[str, object] = {"holdpoint/idempotency-key": CALL_ID} if effect else {}
     headers = {
         "Accept": "application/json, text/event-stream",
-        "MCP-Protocol-Version": MCP_VERSION,
-        "Mcp-Method": "tools/call",
-        "Mcp-Name": tool,
+        "MCP-Protocol-Version": f"{way.era}",
     }
-    params = {"name": tool, "arguments": args, "_meta": meta}
+    if way.era == STATELESS:
+        meta["io.modelcontextprotocol/protocolVersion"] = STATELESS
+        meta["io.modelcontextprotocol/clientCapabilities"] = {}
+        headers |= {"Mcp-Method": "tools/call", "Mcp-Name": tool}
+    else:
+        # The upstream's one answer has the id 1, which a session may use only once.
+        headers["Mcp-Session-Id"] = CALL_ID
+    params = {"name": tool, "arguments": args, **({"_meta": meta} if meta else {})}
     body = compact({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
-    return Call("/ops", headers, body, UPSTREAM_ANSWER)
+    return Call("/ops", headers, body, way.answer)
 
 
 def arguments(currency: str, padding: int) -> dict[str, object]:
