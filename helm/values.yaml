@@ -15,6 +15,8 @@ env: []
 ledger:
   # volume, postgres, or ephemeral: a ledger that dies with its pod, after which a retry can run twice.
   kind: volume
+  # For the one upgrade that changes a gateway's `kind`: migrate, from a volume to PostgreSQL, or startEmpty.
+  change: ""
   # The gateway's. A pod with a sidecar brings its own.
   volume:
     size: 10Gi

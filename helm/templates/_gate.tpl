@@ -93,3 +93,19 @@ livenessProbe:
 {{- end -}}
 {{- toJson $ports -}}
 {{- end }}
+
+{{- /* What the pods of the gateway and of its migration have in common. */}}
+{{- define "holdpoint.gatewayPod" -}}
+{{- $gateway := .Values.gateway -}}
+serviceAccountName: {{ include "holdpoint.name" . }}
+automountServiceAccountToken: {{ $gateway.serviceAccount.mountToken }}
+enableServiceLinks: false
+terminationGracePeriodSeconds: {{ add .Values.drainSeconds 5 }}
+securityContext: {{- $gateway.podSecurityContext | default dict | toYaml | nindent 8 }}
+imagePullSecrets: {{ include "holdpoint.pullSecrets" . }}
+{{- range $key := list "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+{{- with get $gateway $key }}
+{{ $key }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -15,8 +15,10 @@ kind: ServiceAccount
 apiVersion: apps/v1
 kind: Deployment
 {{ include "holdpoint.metadata" (list . "") }}
+  annotations: { holdpoint/ledger: {{ .Values.ledger.kind }} }
 spec:
-  replicas: {{ int $gateway.replicas }}
+  # A gate would begin a new ledger in the database before the old one had arrived.
+  replicas: {{ eq .Values.ledger.change "migrate" | ternary 0 (int $gateway.replicas) }}
   {{- if $isShared }}
   strategy: { type: RollingUpdate, rollingUpdate: { maxUnavailable: 0, maxSurge: 1 } }
   {{- else }}
@@ -35,17 +37,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      serviceAccountName: {{ include "holdpoint.name" . }}
-      automountServiceAccountToken: {{ $gateway.serviceAccount.mountToken }}
-      enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ add .Values.drainSeconds 5 }}
-      securityContext: {{- $gateway.podSecurityContext | default dict | toYaml | nindent 8 }}
-      imagePullSecrets: {{ include "holdpoint.pullSecrets" . }}
-      {{- range $key := list "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
-      {{- with get $gateway $key }}
-      {{ $key }}: {{ toJson . }}
-      {{- end }}
-      {{- end }}
+      {{- include "holdpoint.gatewayPod" . | nindent 6 }}
       {{- if $isShared }}
       topologySpreadConstraints:
         - maxSkew: 1

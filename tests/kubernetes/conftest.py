@@ -49,6 +49,10 @@ def holdpoint(*words, stdin=""):
     return run(os.environ["HOLDPOINT_BIN"], *words, stdin=stdin)
 
 
+def secret(name, **data):
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}
+
+
 def container(name="agent", **more):
     return {"name": name, "image": "agent", "securityContext": copy.deepcopy(SAFE), **more}
 

@@ -31,10 +31,15 @@ class Node:
         containers = self.spec.get("initContainers", []) + self.spec["containers"]
         return next(it for it in containers if it["name"] == "holdpoint")
 
+    def place(self, name: str) -> Path:
+        """A claim is the same folder in every pod, whatever its volume is called."""
+        (volume,) = (it for it in self.spec["volumes"] if it["name"] == name)
+        return self.folder / str(volume.get("persistentVolumeClaim", {}).get("claimName", name))
+
     def sync(self) -> None:
         """Brings the volumes up to date with their ConfigMaps and Secrets."""
         for volume in self.spec["volumes"]:
-            folder = self.folder / volume["name"]
+            folder = self.place(volume["name"])
             folder.mkdir(parents=True, exist_ok=True)
             if source := volume.get("configMap"):
                 data = self.namespace.get("configmap", source["name"]).get("data", {})
@@ -54,10 +59,10 @@ class Node:
         mounts = {Path(it["mountPath"]): it for it in container.get("volumeMounts", [])}
         for target, mount in sorted(mounts.items()):
             for outer in set(target.parents) & set(mounts):
-                inner = self.folder / mounts[outer]["name"] / target.relative_to(outer)
+                inner = self.place(mounts[outer]["name"]) / target.relative_to(outer)
                 inner.mkdir(parents=True, exist_ok=True)
             bind = "--ro-bind" if mount.get("readOnly") else "--bind"
-            words += ["--dir", target.parent, bind, self.folder / mount["name"], target]
+            words += ["--dir", target.parent, bind, self.place(mount["name"]), target]
         for variable in [
             {"name": "PATH", "value": "/usr/bin:/usr/sbin"},
             *container.get("env", []),

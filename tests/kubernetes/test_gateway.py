@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from cluster import CHART, RELEASE, ROOT, Namespace, render, run
-from conftest import holdpoint, refusal
+from conftest import holdpoint, refusal, secret
 from harness.process import eventually
 from node import Node, call
 
@@ -22,10 +22,6 @@ def objects(values, kind):
 
 def pods(namespace):
     return eventually(lambda: namespace.get("pods")["items"], "the gateway's pod")
-
-
-def secret(name, **data):
-    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}
 
 
 def test_a_bare_install_is_restricted_blocks_everything_and_keeps_its_ledger(tmp_path):
@@ -132,7 +128,10 @@ def test_a_stopping_pod_finishes_its_sends_and_the_next_one_replays_them(tool, t
 def test_replicas_on_postgres_roll_and_keep_no_volume():
     namespace = Namespace.create("restricted")
     namespace.install({})
-    namespace.install({"ledger": POSTGRES, "gateway": {"replicas": 3}}, "upgrade")
+    assert "would start empty" in refusal(namespace.install, {"ledger": POSTGRES}, "upgrade")
+    namespace.install(
+        {"ledger": POSTGRES | {"change": "startEmpty"}, "gateway": {"replicas": 3}}, "upgrade"
+    )
     spec = namespace.get("deployment", RELEASE)["spec"]
     assert spec["strategy"]["rollingUpdate"]["maxUnavailable"] == 0
     assert not any("persistentVolumeClaim" in it for it in spec["template"]["spec"]["volumes"])
