@@ -9,6 +9,7 @@ mod attack;
 mod attest;
 mod audit;
 mod ca;
+mod capture;
 mod cases;
 mod check;
 pub mod client;
@@ -78,6 +79,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Ca(args) => ca::run(args),
         Command::Inject(args) => inject::run(args),
+        Command::Capture(args) => capture::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Test(args) => test::run(args),
@@ -150,6 +152,7 @@ enum Command {
     Run(run::Args),
     Ca(ca::Args),
     Inject(inject::Args),
+    Capture(capture::Args),
     Explain(explain::Args),
     Test(test::Args),
     Simulate(simulate::Args),

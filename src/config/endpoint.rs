@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    net::{IpAddr, Ipv6Addr},
+    net::{IpAddr, Ipv6Addr, SocketAddr},
 };
 
 use http::Uri;
@@ -47,6 +47,12 @@ impl Endpoint {
     /// Whether a `Host` header or a server name in TLS means this endpoint. Either may lack the port.
     pub fn is_named(&self, authority: &str) -> bool {
         Self::parse(authority, Some(self.port)).as_ref() == Some(self)
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_canonical().to_string(), port: address.port() }
     }
 }
 

@@ -46,13 +46,18 @@ impl Listeners {
 
     pub fn add(&mut self, address: &Optional<Address>, key: &str) -> Result<Option<SocketAddr>, Problem> {
         let Some(address) = &**address else { return Ok(None) };
-        let (ip, port) = (address.0.ip(), address.0.port());
+        self.take(&address.with(address.0), key)?;
+        Ok(Some(address.0))
+    }
+
+    pub fn take(&mut self, address: &At<SocketAddr>, key: &str) -> Result<(), Problem> {
+        let (ip, port) = (address.ip(), address.port());
         let overlaps = |other: IpAddr| other == ip || other.is_unspecified() || ip.is_unspecified();
         if let Some(owner) = self.owner(port, overlaps) {
             return address.refuse(format!("port {port} is taken by `{owner}`: give each listener its own"));
         }
-        self.taken.extend((port != 0).then(|| (address.0, key.into())));
-        Ok(Some(address.0))
+        self.taken.extend((port != 0).then(|| (address.value, key.into())));
+        Ok(())
     }
 
     /// The key of the listener that a connection to this host and port would reach, as far as the file shows.

@@ -6,6 +6,7 @@ mod approvals;
 mod auth;
 mod budget;
 mod callers;
+mod capture;
 pub mod checks;
 mod collectors;
 mod content;
@@ -50,6 +51,7 @@ use std::{
 pub use auth::{Auth, OAuth, SecretIn, Token};
 pub use budget::Decimal;
 pub use callers::{Logins, TokenFile};
+pub use capture::Capture;
 pub use collectors::{Collector, Collectors, Job};
 pub use credential::Credential;
 pub use endpoint::Endpoint;

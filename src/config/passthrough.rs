@@ -24,6 +24,13 @@ impl Passthrough {
         hosts.any(|host| host.parse() == Ok(ip) || (host == "localhost" && ip.is_loopback()))
     }
 
+    /// The hosts that are listed without a glob, and with this port or `*` after them.
+    pub fn names_with_port(&self, port: u16) -> impl Iterator<Item = Endpoint> {
+        let entries = self.0.iter().filter(move |entry| entry.ports.is_empty() || entry.ports == [port]);
+        let hosts = entries.map(|entry| entry.host.as_str()).filter(|host| !host.contains('*'));
+        hosts.map(move |host| Endpoint { host: host.into(), port })
+    }
+
     pub fn parse(entries: &[&str]) -> Result<Self, String> {
         entries.iter().map(|text| Entry::parse(text)).collect::<Result<_, _>>().map(Self)
     }

@@ -16,6 +16,8 @@ pub struct Credentials {
     pub tokens: Vec<Bytes>,
     /// Of a client certificate that the listener has verified.
     pub certificate: Option<Arc<CertificateNames>>,
+    /// The kernel redirected its connection, so it comes from the gate's own pod.
+    pub captured: bool,
 }
 
 pub struct CertificateNames {
@@ -31,7 +33,7 @@ impl Credentials {
         let own = headers.get_all(HOLDPOINT_TOKEN).iter().map(|value| own_token(value.as_bytes()));
         let proxy = headers.get_all(PROXY_AUTHORIZATION).iter().map(|value| proxy_token(value.as_bytes()));
         let tokens = self.tokens.iter().cloned().chain(own).chain(proxy.map(Option::unwrap_or_default));
-        Self { tokens: tokens.collect(), certificate: self.certificate.clone() }
+        Self { tokens: tokens.collect(), certificate: self.certificate.clone(), captured: self.captured }
     }
 }
 

@@ -1,6 +1,11 @@
 //! Accepting connections, with or without TLS, in HTTP/1.1 or HTTP/2.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use http::{Request, Response};
 use hyper::{body::Incoming, service::service_fn};
@@ -24,7 +29,7 @@ use crate::{
 };
 
 pub struct Listener {
-    socket: TcpListener,
+    pub(super) socket: TcpListener,
     tls: bool,
 }
 
@@ -34,6 +39,8 @@ pub struct Peer {
     pub via_loopback: bool,
     /// What covers every request on the connection: its certificate, and the token of its CONNECT.
     pub credentials: Credentials,
+    /// The address that a captured connection was meant for.
+    pub dialled: Option<IpAddr>,
 }
 
 /// What all listeners share.
@@ -134,7 +141,7 @@ pub(super) async fn accept(socket: &TcpListener, closing: &CancellationToken) ->
     }
 }
 
-const HANDSHAKE: Duration = Duration::from_secs(10);
+pub(super) const HANDSHAKE: Duration = Duration::from_secs(10);
 /// Longer than clients keep an idle connection, so that they close it first.
 pub(super) const IDLE: Duration = Duration::from_secs(120);
 

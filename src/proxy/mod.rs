@@ -14,7 +14,7 @@ use std::{sync::Arc, time::Duration};
 
 pub use bridge::{Hello, serve_bridges};
 use bytes::{Bytes, BytesMut};
-pub use forward::{Authority, Forward, Tunnel, Visit};
+pub use forward::{Authority, Forward, Network, Redirection, Tunnel, Visit};
 pub use guard::check_host;
 use http::{Request, Response, Uri, uri::PathAndQuery};
 use http_body_util::BodyExt;

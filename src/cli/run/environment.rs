@@ -74,15 +74,10 @@ fn bypasses(inherited: &str, upstream_on_loopback: bool) -> (String, String) {
     (kept.join(","), dropped.join(", "))
 }
 
-/// The local authority with all that were trusted before, so that `passthrough` hosts still verify.
+/// The local authority with all that were trusted before.
 fn write_bundle(gate: &LocalGate) -> anyhow::Result<path::PathBuf> {
-    let mut texts = vec![Authority::open(&gate.data_dir)?.pem];
-    texts.extend(BUNDLES.iter().filter_map(env::var_os).filter_map(|file| read_text(file.as_ref()).ok()));
-    let named = texts.iter().flat_map(|text| pem::parse_many(text).unwrap_or_default());
-    let named = named.filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents);
-    let system = rustls_native_certs::load_native_certs().certs.into_iter().map(|root| root.to_vec());
-    let roots: BTreeSet<_> = named.chain(system).collect();
-    let text = pem::encode_many(&roots.into_iter().map(|root| pem::Pem::new("CERTIFICATE", root)).collect::<Vec<_>>());
+    let before = BUNDLES.iter().filter_map(env::var_os).filter_map(|file| read_text(file.as_ref()).ok());
+    let text = Authority::open(&gate.data_dir)?.bundle(before);
     // Named for its contents, since runs that trust different roots may overlap.
     let name = format!("ca-bundle-{}.pem", &blake3::hash(text.as_bytes()).to_hex()[..12]);
     let path = path::absolute(gate.data_dir.join(name))?;

@@ -43,7 +43,7 @@ impl Link {
 
     pub(super) async fn request(&self, method: Method, mut headers: HeaderMap, body: Intake) -> Response<Body> {
         let loaded = self.gate.loaded();
-        let shown = Credentials { tokens: self.token.lock().iter().cloned().collect(), certificate: None };
+        let shown = Credentials { tokens: self.token.lock().iter().cloned().collect(), ..Credentials::default() };
         let who = match self.gate.authenticate(&loaded, shown).await {
             Ok(who) => who,
             Err(mut refusal) => {

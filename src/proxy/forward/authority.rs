@@ -1,8 +1,10 @@
 //! The local certificate authority, with which the hosts of upstreams are opened.
 
 use std::{
-    fs::{self, DirBuilder, File},
-    os::unix::fs::DirBuilderExt,
+    collections::BTreeSet,
+    fs::{self, DirBuilder, File, Permissions},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::Path,
     sync::Arc,
 };
@@ -14,6 +16,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
 use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
+use tempfile::NamedTempFile;
 
 use crate::{config::provider, ledger::Identity};
 
@@ -54,7 +57,25 @@ impl Authority {
         open().with_context(|| format!("cannot use {}", key.display()))
     }
 
-    /// A server for the host of an upstream.
+    /// Its certificate, with the system's roots and those in `others`, so that `passthrough` hosts still verify.
+    pub fn bundle(&self, others: impl IntoIterator<Item = String>) -> String {
+        let texts = others.into_iter().chain([self.pem.clone()]);
+        let named = texts.flat_map(|text| pem::parse_many(text).unwrap_or_default());
+        let named = named.filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents);
+        let system = rustls_native_certs::load_native_certs().certs.into_iter().map(|root| root.to_vec());
+        let roots: BTreeSet<_> = named.chain(system).collect();
+        pem::encode_many(&roots.into_iter().map(|root| pem::Pem::new("CERTIFICATE", root)).collect::<Vec<_>>())
+    }
+
+    /// Writes the [bundle](Self::bundle) for an agent that runs as another user, and may be reading it.
+    pub fn share(&self, path: &Path) -> io::Result<()> {
+        let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        draft.write_all(self.bundle([]).as_bytes())?;
+        draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
+        Ok(draft.persist(path).map(drop)?)
+    }
+
+    /// A server for the host of an upstream, or for one whose captured client is to be told why it is refused.
     pub(super) fn server(&self, host: &str) -> anyhow::Result<Arc<ServerConfig>> {
         self.leaves.get_or_insert_with(&(host.to_owned(), today()), || {
             let (mut params, key) = (params(&[host], "Holdpoint", 7)?, KeyPair::generate()?);

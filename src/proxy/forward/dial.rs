@@ -3,6 +3,7 @@
 use std::{
     convert::Infallible,
     future::ready,
+    io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
     time::Duration,
 };
@@ -26,14 +27,17 @@ pub(super) async fn resolve(
     own: &[SocketAddr],
     passthrough: &Passthrough,
 ) -> Result<Vec<SocketAddr>, Box<Refusal>> {
-    let found = timeout(PATIENCE, lookup_host((&*target.host, target.port))).await;
-    let found = found.unwrap_or_else(|late| Err(late.into())).map_err(|error| unreachable(target, &error))?;
+    let found = look_up(target).await.map_err(|error| unreachable(target, &error))?.into_iter();
     let verdicts: Vec<_> = found.map(|address| check(address, own, passthrough).map(|()| address)).collect();
     let allowed: Vec<_> = verdicts.iter().flatten().copied().collect();
     match verdicts.into_iter().find_map(Result::err) {
         Some(why) if allowed.is_empty() => Err(Refusal::new(Code::Blocked, format!("{target} leads to {why}"))),
         _ => Ok(allowed),
     }
+}
+
+pub(super) async fn look_up(target: &Endpoint) -> io::Result<Vec<SocketAddr>> {
+    Ok(timeout(PATIENCE, lookup_host((&*target.host, target.port))).await??.collect())
 }
 
 /// Dials these very addresses, with no second look-up.

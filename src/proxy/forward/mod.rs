@@ -1,9 +1,10 @@
-//! The forward proxy: requests in absolute form, and CONNECT.
+//! The forward proxy: requests in absolute form, CONNECT, and captured connections.
 //!
 //! A request for an upstream's host goes through the gate like any other. A `passthrough` host is tunnelled to, and
 //! any other is blocked.
 
 mod authority;
+mod capture;
 mod dial;
 mod relay;
 mod routing;
@@ -12,6 +13,7 @@ mod tunnel;
 use std::{net::SocketAddr, sync::Arc};
 
 pub use authority::Authority;
+pub use capture::{Network, Redirection};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use hyper::{body::Incoming, ext::ReasonPhrase};
 use hyper_util::rt::TokioIo;
@@ -108,7 +110,7 @@ impl Forward {
             return Box::pin(proxy.handle(request, peer)).await;
         }
         let Some(upstreams) = loaded.config.endpoints.get(target) else {
-            return Ok(match Box::pin(self.reach(&loaded, caller, target, &summary(&request))).await {
+            return Ok(match Box::pin(self.reach(&loaded, caller, &peer, target, &summary(&request))).await {
                 Ok(stream) => Box::pin(self.relay(stream, request, target, secure)).await,
                 Err(refusal) => self.answer(&refusal),
             });
@@ -141,6 +143,7 @@ impl Forward {
         &self,
         loaded: &Loaded,
         caller: &Caller,
+        peer: &Peer,
         target: &Endpoint,
         summary: &str,
     ) -> Result<TcpStream, Box<Refusal>> {
@@ -171,7 +174,10 @@ impl Forward {
         if listed {
             self.gate.note_passage(caller, summary)?;
         }
-        dial::connect(target, addresses?).await
+        // Of the host's own addresses, the one that the agent chose comes first.
+        let mut addresses = addresses?;
+        addresses.sort_by_key(|address| Some(address.ip()) != peer.dialled);
+        dial::connect(target, addresses).await
     }
 
     /// An agent whose base URL is the gate's own sends those calls to its proxy too.

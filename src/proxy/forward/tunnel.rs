@@ -8,7 +8,7 @@ use tokio::{
     net::TcpStream,
     time::timeout,
 };
-use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 use tower::BoxError;
 
 use super::{Authority, Forward};
@@ -25,6 +25,8 @@ use crate::{
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+
+pub(super) type Conversation = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>>;
 
 /// Who is on a connection, and where it is meant to go.
 pub struct Visit {
@@ -43,24 +45,19 @@ pub enum Tunnel {
 
 impl Forward {
     /// Decides on a connection to `target`, before any of its bytes are read.
-    pub async fn prepare(&self, Visit { target, caller, .. }: &Visit) -> Result<Tunnel, Box<Refusal>> {
+    pub async fn prepare(&self, Visit { target, peer, caller }: &Visit) -> Result<Tunnel, Box<Refusal>> {
         let loaded = self.gate.loaded();
         let config = &loaded.config;
         if self.own_proxy(target, config).is_some() {
             return Ok(Tunnel::Opened(config.tls.clone()));
         }
         let Some(upstreams) = config.endpoints.get(target) else {
-            return self.reach(&loaded, caller, target, &format!("CONNECT {target}")).await.map(Tunnel::Passed);
+            return self.reach(&loaded, caller, peer, target, &format!("CONNECT {target}")).await.map(Tunnel::Passed);
         };
         if upstreams.iter().all(|upstream| upstream.url.scheme_str() == Some("http")) {
             return Ok(Tunnel::Opened(None));
         }
-        let authority = self.authority.get_or_try_init(async || Authority::open(&config.data_dir)).await;
-        let server = authority.and_then(|authority| authority.server(&target.host)).map_err(|error| {
-            tracing::error!(error = format!("{error:#}"), "cannot make a certificate");
-            Refusal::new(Code::Unavailable, "Holdpoint cannot use its certificate authority; its log says why.")
-        });
-        Ok(Tunnel::Opened(Some(server?)))
+        Ok(Tunnel::Opened(Some(self.server_for(&target.host).await?)))
     }
 
     /// Serves the agent's end of the connection until it closes.
@@ -70,29 +67,37 @@ impl Forward {
             Tunnel::Opened(None) => return self.serve(Box::new(agent), visit, false).await,
             Tunnel::Opened(Some(server)) => server,
         };
-        let handshake = async {
-            let start = LazyConfigAcceptor::new(Acceptor::default(), agent).await?;
-            self.check_server_name(start.client_hello().server_name(), &visit)?;
-            let stream = start.into_stream(server).await.inspect_err(|error| {
-                tracing::warn!(%error, target = %visit.target, "a TLS handshake failed; does the agent trust `holdpoint ca`?");
-            });
-            Ok::<_, BoxError>(stream?)
-        };
-        let stream = self
-            .gate
-            .stopping()
-            .run_until_cancelled(Box::pin(timeout(IDLE, handshake)))
-            .await
-            .ok_or("closing")???;
+        let stream = self.handshake(agent, server, &visit).await?;
         self.serve(Box::new(stream), visit, true).await
     }
 
-    fn serve(
-        self: Arc<Self>,
-        agent: Box<dyn Stream>,
-        visit: Visit,
-        secure: bool,
-    ) -> Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>> {
+    /// Stands in for `host`, with a certificate from the local authority.
+    pub(super) async fn server_for(&self, host: &str) -> Result<Arc<ServerConfig>, Box<Refusal>> {
+        let authority = self.authority.get_or_try_init(async || Authority::open(&self.gate.loaded().config.data_dir));
+        authority.await.and_then(|authority| authority.server(host)).map_err(|error| {
+            tracing::error!(error = format!("{error:#}"), "cannot make a certificate");
+            Refusal::new(Code::Unavailable, "Holdpoint cannot use its certificate authority; its log says why.")
+        })
+    }
+
+    pub(super) async fn handshake<S: Stream>(
+        &self,
+        agent: S,
+        server: Arc<ServerConfig>,
+        visit: &Visit,
+    ) -> Result<TlsStream<S>, BoxError> {
+        let handshake = async {
+            let start = LazyConfigAcceptor::new(Acceptor::default(), agent).await?;
+            self.check_server_name(start.client_hello().server_name(), visit)?;
+            let stream = start.into_stream(server).await.inspect_err(|error| {
+                tracing::warn!(%error, target = %visit.target, "a TLS handshake failed; does the agent trust `holdpoint ca`?");
+            });
+            Ok(stream?)
+        };
+        self.gate.stopping().run_until_cancelled(Box::pin(timeout(IDLE, handshake))).await.ok_or("closing")??
+    }
+
+    fn serve(self: Arc<Self>, agent: Box<dyn Stream>, visit: Visit, secure: bool) -> Conversation {
         let (closing, visit) = (self.gate.stopping().child_token(), Arc::new(visit));
         let handler = move |request| {
             let (forward, visit) = (self.clone(), visit.clone());
@@ -115,8 +120,7 @@ impl Forward {
             read_opening(&mut agent, &mut start).await
         };
         let opening = stopping.run_until_cancelled(timeout(IDLE, opening)).await.ok_or("closing")??;
-        let (reader, writer) = split(agent);
-        let mut agent = join(Cursor::new(start).chain(reader), writer);
+        let mut agent = replay(start, agent);
         match opening {
             Ok(Opening::Tls(name)) => self.check_server_name(name.as_deref(), &visit)?,
             Ok(Opening::Http) => {
@@ -125,7 +129,7 @@ impl Forward {
                 return self.serve(Box::new(agent), visit, false).await;
             }
             Ok(Opening::Other) => {}
-            Err(error) => return Err(self.cut(&visit, format!("The tunnel's first message cannot be read: {error}."))),
+            Err(error) => return Err(self.unreadable(&visit, &error)),
         }
         stopping.run_until_cancelled(copy_bidirectional_with_sizes(&mut agent, &mut host, BUFFER, BUFFER)).await;
         Ok(())
@@ -141,22 +145,32 @@ impl Forward {
         }
     }
 
+    pub(super) fn unreadable(&self, visit: &Visit, error: &BoxError) -> BoxError {
+        self.cut(visit, format!("The tunnel's first message cannot be read: {error}."))
+    }
+
     /// Records why a tunnel is closed, which is too late to tell the agent.
-    fn cut(&self, Visit { target, caller, .. }: &Visit, cause: String) -> BoxError {
+    pub(super) fn cut(&self, Visit { target, caller, .. }: &Visit, cause: String) -> BoxError {
         tracing::info!(cause, "closed a tunnel");
         self.bar(caller, &format!("CONNECT {target}"), Refusal::new(Code::AmbiguousRequest, cause)).cause.into()
     }
 }
 
-enum Opening {
+pub(super) enum Opening {
     /// With the server's name.
     Tls(Option<String>),
     Http,
     Other,
 }
 
+/// The stream as it was before `start` was read from it.
+pub(super) fn replay(start: Vec<u8>, agent: impl Stream) -> impl Stream {
+    let (reader, writer) = split(agent);
+    join(Cursor::new(start).chain(reader), writer)
+}
+
 /// Reads on into `start` until it shows which protocol the agent speaks.
-async fn read_opening(agent: &mut impl Stream, start: &mut Vec<u8>) -> Result<Opening, BoxError> {
+pub(super) async fn read_opening(agent: &mut impl Stream, start: &mut Vec<u8>) -> Result<Opening, BoxError> {
     const TLS_HANDSHAKE: u8 = 22;
     const LONGEST: usize = 64 << 10;
     let (mut acceptor, mut seen) = (Acceptor::default(), 0);
@@ -169,15 +183,15 @@ async fn read_opening(agent: &mut impl Stream, start: &mut Vec<u8>) -> Result<Op
                     return Ok(Opening::Tls(hello.client_hello().server_name().map(Into::into)));
                 }
             }
-        } else if start.is_empty() || fresh.iter().any(u8::is_ascii_control) {
+        } else if fresh.iter().any(u8::is_ascii_control) {
             let text = start.trim_ascii_start();
             let end = text.iter().position(|byte| byte.is_ascii_control() && *byte != b'\t');
             match end.map(|end| &text[..end]) {
                 Some(line) if line.windows(5).any(|word| word.eq_ignore_ascii_case(b"HTTP/")) => {
                     return Ok(Opening::Http);
                 }
-                None if !start.is_empty() => {}
-                _ => return Ok(Opening::Other),
+                None => {}
+                Some(_) => return Ok(Opening::Other),
             }
         }
         seen = start.len();

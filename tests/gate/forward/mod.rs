@@ -1,5 +1,6 @@
 //! The forward proxy, held credentials and `run`. Every host here is a listener of the test's own, or is never dialled.
 
+mod captured;
 mod credentials;
 mod opened;
 mod run;
