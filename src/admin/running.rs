@@ -48,6 +48,9 @@ pub struct Addresses {
     /// Where `holdpoint mcp` connects: an address on loopback.
     #[serde(default)]
     pub bridge: String,
+    /// The port on loopback for captured connections.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capture: Option<u16>,
     pub upstreams: BTreeMap<Arc<str>, String>,
 }
 
@@ -96,6 +99,11 @@ impl Running {
         let _absent = fs::remove_file(data_dir.join(Addresses::FILE));
         let (config, server) = (&gate.loaded().config, Server::new(gate.clone())?);
         let forward = Forward::new(gate.clone(), server.clone());
+        // First, so that a gate which answers a probe has all that the agent needs.
+        if let Some(path) = config.capture.as_ref().and_then(|capture| capture.ca_bundle.as_ref()) {
+            Authority::open(&data_dir)?.share(path).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        let capture = config.capture.as_ref().map(|capture| forward.listen_for_captured(capture.port)).transpose()?;
         let bind = |key: &str, address: SocketAddr, tls, proxy| {
             let listener =
                 Listener::bind(address, tls).with_context(|| format!("cannot listen on {address} (`{key}`)"))?;
@@ -148,7 +156,7 @@ impl Running {
             serve_bridges(server.clone(), gate.clone(), &token(Addresses::BRIDGE_TOKEN_FILE)?, admin_closing.clone());
         let bridge = bridge.context("cannot listen on loopback for `holdpoint mcp`")?;
         forward.reserve(bridge.parse()?, None);
-        let addresses = Addresses { pid: std::process::id(), listen, admin, control, bridge, upstreams };
+        let addresses = Addresses { pid: std::process::id(), listen, admin, control, bridge, capture, upstreams };
         let _published = addresses.publish(&data_dir).with_context(|| format!("cannot write {}", Addresses::FILE))?;
         Ok(Self {
             upkeep: tokio::spawn(gate.clone().keep_up()),

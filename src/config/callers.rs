@@ -29,6 +29,8 @@ pub struct Logins {
     pub certificates: Vec<(action::Caller, CertificateMatch)>,
     pub jwts: Vec<(action::Caller, JwtMatch)>,
     pub providers: Vec<Arc<Provider>>,
+    /// Whose the captured connections are.
+    pub captured: Option<action::Caller>,
 }
 
 /// The gate reads it apart from the configuration, so no token enters the digest of that.
@@ -69,6 +71,7 @@ pub(super) type Section = Optional<Option<BTreeMap<At<String>, Caller>>>;
 /// Adds the callers to `trust`, which has every issuer by now. With `certified`, listeners ask for certificates.
 pub(super) fn check(
     section: &Section,
+    captured: Option<&At<String>>,
     providers: Vec<At<Arc<Provider>>>,
     certified: bool,
     trust: &mut Trust,
@@ -82,6 +85,10 @@ pub(super) fn check(
     let Some(callers) = section.value.as_ref().filter(|callers| !callers.is_empty()) else {
         return section.refuse("`callers` names nobody: add one, or remove the key to let anyone call");
     };
+    if let Some(name) = captured.filter(|name| !callers.contains_key(*name)) {
+        let known = callers.keys().map(|known| known.as_str());
+        return name.refuse(format!("there is no caller {}: {}", excerpt(name), suggest(name, known)));
+    }
     let (mut logins, mut profiles, mut owners) = (Logins::default(), Vec::new(), HashMap::new());
     let mut spellings = HashMap::new();
     logins.providers.extend(providers.into_iter().map(|provider| provider.value));
@@ -96,7 +103,9 @@ pub(super) fn check(
             }
         }
         let caller = || profile.caller.clone();
-        if keys.token_file.is_none() && keys.jwt.is_none() && keys.certificate.is_none() {
+        if captured == Some(name) {
+            logins.captured = Some(caller());
+        } else if keys.token_file.is_none() && keys.jwt.is_none() && keys.certificate.is_none() {
             return name.refuse("nothing identifies this caller: give `token_file`, `jwt` or `certificate`");
         }
         if let Some(file) = &*keys.token_file {

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Config, Mode, Passthrough, Problem, Source, callers, collectors, content, freshness, github, grants, include,
-    inhibitor, ledger, limits,
+    Config, Mode, Passthrough, Problem, Source, callers, capture, collectors, content, freshness, github, grants,
+    include, inhibitor, ledger, limits,
     listeners::{Address, Listeners},
     notify, oidc, providers, rules, tls, trust, upstreams,
     yaml::{At, List, Optional, Span, section},
@@ -55,6 +55,8 @@ pub(super) struct File {
     identity_providers: BTreeMap<At<String>, providers::ProviderKeys>,
     /// Hosts that the forward proxy tunnels to unjudged, as `example.com`, `'*.example.com'` or `example.com:22`.
     passthrough: Optional<List>,
+    /// Serve the connections that `holdpoint capture` redirects.
+    capture: Optional<capture::Section>,
     /// Who may sign receipts.
     #[serde(deserialize_with = "section")]
     issuers: BTreeMap<At<String>, trust::Issuer>,
@@ -115,7 +117,10 @@ impl File {
         let providers = providers::check(&self.identity_providers, source)?;
         let certified = self.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
         grants::owners(&self.owners, &self.notify, &mut trust, source)?;
-        let logins = callers::check(&self.callers, providers, certified, &mut trust, source)?;
+        let captured = self.capture.as_ref().and_then(|capture| capture.caller.as_ref());
+        let logins = callers::check(&self.callers, captured, providers, certified, &mut trust, source)?;
+        let capture = self.capture.as_ref().map(|it| capture::check(it, logins.is_some(), &mut listeners, source));
+        let capture = capture.transpose()?;
         grants::mandates(&self.mandates, &mut trust, source)?;
         let tls = self.tls.as_ref().map(|tls| tls.check(source)).transpose()?;
         let inhibitor = self.inhibitor.as_ref().map(|section| section.check(source)).transpose()?;
@@ -168,6 +173,7 @@ impl File {
             },
             endpoints: upstreams::by_endpoint(&upstreams),
             passthrough: Passthrough::check(&self.passthrough.items(source))?,
+            capture,
             secret_variables: source.secret_variables.take(),
             upstreams,
             trust,

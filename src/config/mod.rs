@@ -102,6 +102,7 @@ pub struct Config {
     /// The upstreams with a URL, by its host and port.
     pub endpoints: HashMap<Endpoint, Vec<Arc<Upstream>>>,
     pub passthrough: Passthrough,
+    pub capture: Option<Capture>,
     /// The environment variables from which the gate takes credentials.
     pub secret_variables: BTreeSet<String>,
     pub trust: Trust,

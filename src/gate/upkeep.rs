@@ -62,6 +62,7 @@ impl Gate {
                         config.data_dir.clone(),
                         config.postgres.clone(),
                         config.tls.is_some(),
+                        config.capture.clone(),
                         ports,
                     )
                 };

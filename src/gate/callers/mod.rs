@@ -51,6 +51,9 @@ impl Gate {
             let mut fitting = logins.certificates.iter().filter(|(_, wanted)| wanted.fits(names));
             fitting.try_for_each(|(caller, _)| agree(&mut found, caller.clone()))?;
         }
+        if let Some(caller) = logins.captured.as_ref().filter(|_| credentials.captured) {
+            agree(&mut found, caller.clone())?;
+        }
         let none = "It has no caller's credential. Send a token in `Holdpoint-Token` or `Proxy-Authorization`.";
         let caller = found.ok_or_else(|| unknown(none))?;
         Ok(Authenticated { caller, shown: Some(Box::new((credentials, Instant::now()))) })

@@ -1,7 +1,7 @@
 //! Captured connections. Redirecting one takes root, which `tests/interop/test_capture.py` has; here the library is
 //! told where each was meant to go.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{fs, net::SocketAddr, os::unix::fs::PermissionsExt, time::Duration};
 
 use holdpoint::{
     config::Config,
@@ -151,6 +151,57 @@ fn a_first_message_that_is_huge_slow_or_missing_ends_in_a_journaled_block() {
     assert!([huge, slow, silent].into_iter().all(is_closed));
     for words in ["it is too long", "it comes too slowly", ":3306 is neither"] {
         pod.journaled(words);
+    }
+}
+
+#[test]
+fn captured_calls_are_those_of_the_caller_that_capture_names() {
+    let gate = Gate::stopped(Upstream::start());
+    gate.folder.write("other.token", "others");
+    let callers =
+        "capture: { port: 0, caller: pod }\ncallers: { pod: { tenant: acme }, other: { token_file: other.token } }";
+    let pod = Pod::start(gate, &format!("{callers}\nrules: [{{ name: own, match: {{ tenant: acme }}, then: allow }}]"));
+    has(ask(pod.dial(ELSEWHERE, pod.port), "GET /x", "127.0.0.1"), "200 OK");
+    has(ask(pod.dial(ELSEWHERE, pod.port), "GET /x", "127.0.0.1\r\nHoldpoint-Token: others"), "two callers");
+
+    // No other way in can claim to be it.
+    let gate = Gate::start("capture: { port: 0, caller: pod }\ncallers: { pod: {} }");
+    gate.get("/api/x").send().refused("unauthenticated");
+}
+
+#[test]
+fn the_capture_port_serves_nobody_directly_and_is_never_dialled() {
+    let gate = Gate::start(&format!("capture: {{ port: 0 }}\npassthrough: ['localhost:*']\n{ALLOW}"));
+    let port = gate.addresses().capture.unwrap();
+    let direct = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    has(ask(direct, "GET /x", authority(&gate.upstream.url)), "takes only connections that");
+    has(connect(&gate, &format!("localhost:{port}")).unwrap_err(), "own listener");
+    assert_eq!(gate.upstream.count(), 0);
+}
+
+#[test]
+fn the_bundle_is_readable_by_all_and_has_the_authority_but_no_key() {
+    let gate = Gate::start("capture: { port: 0, ca_bundle: bundle.pem }");
+    let certificates = |text: String| pem::parse_many(text).unwrap();
+    let bundle = certificates(gate.folder.read("bundle.pem"));
+    assert!(bundle.contains(&certificates(gate.run("ca").stdout)[0]));
+    assert!(bundle.iter().all(|block| block.tag() == "CERTIFICATE"));
+    assert_eq!(fs::metadata(gate.folder.path("bundle.pem")).unwrap().permissions().mode() & 0o777, 0o644);
+}
+
+#[test]
+fn a_capture_section_that_could_not_work_is_refused() {
+    for (yaml, words) in [
+        ("capture: { port: 8470 }", "taken by `listen`"),
+        ("admin: '[::1]:8472'\ncapture: {}", "taken by `admin`"),
+        ("capture: { caller: pod }", "there are no `callers`"),
+        ("capture: {}\ncallers: { pod: { token_file: token } }", "say whose it is"),
+        ("capture: { caller: pods }\ncallers: { pod: {} }", "did you mean `pod`?"),
+        ("capture: { caller: pod }\ncallers: { pod: {}, other: {} }", "nothing identifies this caller"),
+    ] {
+        let folder = Folder::configured(yaml);
+        folder.write("token", "a-token");
+        folder.run("check").exits(2).says(words);
     }
 }
 
