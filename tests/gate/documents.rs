@@ -85,3 +85,24 @@ fn the_shell_example_of_grants_succeeds() {
     let script = format!("holdpoint() {{ \"$0\" \"$@\"; }}\n{}", blocks(&page, "sh").concat());
     Ran::of(folder.program("bash").args(["-exc", &script, BINARY])).exits(0).says("It rests on grant:");
 }
+
+#[test]
+fn every_link_in_the_manual_leads_somewhere_and_the_readme_lists_every_page() {
+    let (link, heading) = (Regex::new(r"\]\(([^):#]*)(?:#([^)]+))?\)").unwrap(), Regex::new("(?m)^#+ (.*)$").unwrap());
+    let anchor = |title: &str| {
+        title.to_lowercase().replace(|c: char| !c.is_alphanumeric() && !" -_".contains(c), "").replace(' ', "-")
+    };
+    let readme = fs::read_to_string(project("README.md")).unwrap();
+    let pages = glob::glob(&project("docs/*.md").to_string_lossy()).unwrap().map(Result::unwrap);
+    for page in pages.chain([project("README.md")]) {
+        let name = page.file_name().unwrap().to_string_lossy();
+        assert!(name == "README.md" || readme.contains(&format!("(docs/{name})")), "the README does not list {name}");
+        for found in link.captures_iter(&fs::read_to_string(&page).unwrap()) {
+            let target = if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
+            let has = |wanted: &str| {
+                heading.captures_iter(&fs::read_to_string(&target).unwrap()).any(|it| anchor(&it[1]) == wanted)
+            };
+            assert!(target.exists() && found.get(2).is_none_or(|it| has(it.as_str())), "{name}: {}", &found[0]);
+        }
+    }
+}

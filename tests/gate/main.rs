@@ -1,6 +1,7 @@
 //! Tests that drive the real binary. They are one program, so that linking stays quick.
 #![expect(clippy::unwrap_used, reason = "a helper that cannot do its job fails the test")]
 
+mod architecture;
 mod assess;
 mod attest;
 mod audit;
