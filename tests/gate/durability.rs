@@ -86,7 +86,7 @@ fn spoil(path: &std::path::Path, garbage: &[u8]) {
 
 #[test]
 fn a_torn_last_record_is_dropped_and_other_damage_stops_the_start() {
-    let mut gate = Gate::start(ALLOW);
+    let mut gate = Gate::embedded(ALLOW);
     gate.post("/api/a", "{}").key("k").send().ran();
     gate.stop();
     let segment = format!("data/journal/{}", gate.segments()[0]);

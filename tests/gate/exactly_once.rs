@@ -196,7 +196,7 @@ fn an_answer_that_the_caller_left_half_read_is_lost() {
 
 #[test]
 fn an_answer_whose_delivery_is_not_on_record_is_lost() {
-    let mut gate = Gate::start(ALLOW);
+    let mut gate = Gate::embedded(ALLOW);
     refund(&gate).key("k").send().ran();
     gate.record("delivered", |_| true);
     gate.kill();

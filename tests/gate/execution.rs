@@ -225,7 +225,7 @@ fn a_kind_belongs_to_one_upstream() {
 
 #[test]
 fn what_was_kept_elsewhere_shows_a_lost_end_and_a_rewritten_history() {
-    let mut gate = Gate::start(ALLOW);
+    let mut gate = Gate::embedded(ALLOW);
     gate.stop();
     let (segment, older) = ("data/journal/00000001.jsonl", gate.journal());
     gate.launch();

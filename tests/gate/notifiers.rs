@@ -127,6 +127,7 @@ fn a_notice_for_one_notifier_is_delivered_now_or_queued_whatever_its_filters() {
         inner.queue_notice("pager", notice(Event::Recommendation)).await.unwrap();
         assert!(inner.queue_notice("nobody", notice(Event::Recommendation)).await.is_err());
     });
+    inner.close();
     drop(inner);
     let results: Vec<_> = gate.records("notice").iter().map(|record| record["result"].clone()).collect();
     assert_eq!(results, ["abandoned", "delivered", "queued"]);

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use holdpoint::{
     authority::Resumption,
-    config::Mode,
-    ledger::{Ledger, record::Decided},
+    config::{Config, Mode},
+    ledger::{Ledger, Settings, record::Decided},
 };
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -20,9 +20,10 @@ const RESUME: &str = "resume --key keys/oncall.key";
 /// Restarts the gate as if it had run for `hours` more, and its clock had then been set back.
 pub fn date_ahead(gate: &mut Gate, hours: u64) {
     gate.stop();
-    let ledger =
-        Ledger::open(holdpoint::ledger::Settings::embedded(&gate.folder.path("data"), Duration::from_hours(100)))
-            .unwrap();
+    let config = Config::load(&gate.folder.path("holdpoint.yaml")).unwrap();
+    let settings =
+        Settings { postgres: config.postgres, ..Settings::embedded(&config.data_dir, Duration::from_hours(100)) };
+    let ledger = Ledger::open(settings).unwrap();
     let (caller, upstream, summary) = ("agent".into(), "api".into(), "GET /".into());
     let (digest, answered, about, report) = Default::default();
     let read = Decided { caller, upstream, summary, mode: Mode::Enforce, digest, answered, about, report };

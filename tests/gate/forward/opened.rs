@@ -25,7 +25,8 @@ fn a_call_joins_the_same_case_by_every_way_in_and_runs_once() {
 fn the_authority_is_made_on_first_use_and_its_leaves_are_kept() {
     let (mut gate, host) = secure(&format!("{API}\n{ALLOW}"));
     connect(&gate, "unlisted.invalid:443").unwrap_err();
-    assert!(!gate.folder.path("data/ca.key").exists());
+    // Replicas agree on one as they start.
+    assert_eq!(gate.folder.path("data/ca.key").exists(), gate.ledger.is_some());
     connect(&gate, &host).unwrap();
     assert_eq!(gate.folder.path("data/ca.key").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let ca = gate.folder.read("data/ca.pem");

@@ -29,7 +29,8 @@ fn a_passthrough_host_shows_its_own_certificate_if_the_server_name_agrees() {
     gate.record("decision", |record| record["summary"] == format!("CONNECT {host}") && record["rule"] == "passthrough");
     assert_eq!(ask(open("other.invalid"), "POST /x", &host), "");
     gate.record("decision", |record| record["reasons"].to_string().contains("TLS names the server"));
-    assert!(!gate.folder.path("data/ca.key").exists());
+    // Replicas agree on one as they start.
+    assert_eq!(gate.folder.path("data/ca.key").exists(), gate.ledger.is_some());
 }
 
 #[test]

@@ -1,12 +1,10 @@
-use std::sync::Arc;
-
-use holdpoint::{
-    evidence::SigningKey,
-    ledger::journal::{Journal, Options, Urgency},
-};
+use holdpoint::evidence::SigningKey;
 
 use super::*;
-use crate::harness::{Plan, wait_until};
+use crate::{
+    harness::{Plan, wait_until},
+    pauses::date_ahead,
+};
 
 const RULES: &str = "rules: [{ name: all, then: allow, grant: ticket }]";
 
@@ -127,13 +125,7 @@ fn a_clock_set_back_revives_no_grant() {
     let (mut gate, _) = start(RULES);
     let made = |seconds| ticket(&gate, &pay(&gate, "1"), json!({ "expires_at": from_now(seconds) }));
     let (lapsed, lasting) = (made(1800), made(7200));
-    gate.stop();
-    let key = Arc::new(SigningKey::from_pem(&gate.folder.read("data/gate.key"), None).unwrap());
-    let journal = Journal::open(&gate.folder.path("data/journal"), key, Options::default(), |_, _| Ok(())).unwrap();
-    journal.append(from_now(3600), &json!({ "type": "grants" }), &[], Urgency::Now).unwrap();
-    journal.close();
-    drop(journal);
-    gate.launch();
+    date_ahead(&mut gate, 1);
     pay(&gate, "1").showing(&[&lapsed]).send().refused("blocked").says("expired at").says("clock has been set back");
     pay(&gate, "1").showing(&[&lasting]).send().refused("blocked").says("clock has been set back");
     assert_eq!(gate.upstream.count(), 0);

@@ -69,8 +69,9 @@ impl Gate {
     /// Replaces `holdpoint.yaml`, without waiting for a reload.
     pub fn configure(&self, yaml: &str) {
         let given = |default: &str| yaml.lines().any(|line| line.split(':').next() == default.split(':').next());
-        let defaults = DEFAULTS.into_iter().chain(self.ledger.as_deref());
-        let lines: Vec<_> = defaults.filter(|default| !given(default)).chain([yaml]).collect();
+        let ledger = self.ledger.as_deref().filter(|ledger| !given(ledger));
+        let lines: Vec<_> =
+            DEFAULTS.into_iter().filter(|default| !given(default)).chain([yaml]).chain(ledger).collect();
         self.folder.write("next.yaml", lines.join("\n").replace("$UPSTREAM", &self.upstream.url));
         fs::rename(self.folder.path("next.yaml"), self.folder.path("holdpoint.yaml")).unwrap();
     }
