@@ -1,5 +1,7 @@
 //! The canonical form of a call, which is what gets digested, journaled and shown to approvers.
 
+mod veil;
+
 use std::{borrow::Cow, collections::BTreeSet, ops::Deref};
 
 use bytes::Bytes;
@@ -26,6 +28,8 @@ pub struct Action {
     findings: Vec<Finding>,
     /// Only if it carries a secret.
     masks: Option<Box<Masks>>,
+    /// Unless it was thawed.
+    secret: Option<Secret>,
 }
 
 impl Action {
@@ -85,6 +89,7 @@ impl Action {
             requesters: self.requesters.clone(),
             findings: self.findings.clone(),
             masks: self.masks.clone(),
+            secret: self.secret.clone(),
             ..*self
         }
     }
@@ -243,6 +248,7 @@ impl Action {
             requesters: Vec::new(),
             findings,
             masks,
+            secret: masker.secret.cloned(),
         }
     }
 }

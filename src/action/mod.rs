@@ -28,7 +28,7 @@ use http::Request;
 use json::Canonical;
 pub use named::{COMMON_TOOLS, HOOK, PATH_ARGUMENTS, anchored, normalised};
 pub use path::Path;
-pub use privacy::{MASK, Privacy, Secret};
+pub use privacy::{MASK, Privacy, Secret, suggests_credential};
 pub use visible::{HIDDEN, visible};
 
 /// A call as a protocol read it, before it is frozen.
@@ -82,6 +82,8 @@ pub enum Unreadable {
     Ambiguous(String),
     #[error("{0}")]
     TooLarge(String),
+    #[error("Holdpoint is holding too many other large bodies to read this one (`limits.bodies`).")]
+    Crowded,
     /// It shows a grant that cannot be checked.
     #[error("{0}")]
     Unauthorised(String),

@@ -37,6 +37,12 @@ impl Secret {
     }
 }
 
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Secret")
+    }
+}
+
 impl Privacy {
     /// Whether a frozen action leaves this header out.
     pub fn ignores(&self, header: &str) -> bool {
@@ -87,14 +93,9 @@ impl Masker<'_> {
 
     pub fn push_header(&self, out: &mut String, name: &str, value: &[u8]) {
         let plain = matches!(name, "accept" | "accept-encoding" | "content-type" | "if-match" | "if-none-match");
-        let named = || {
-            ["auth", "token", "key", "secret", "cookie", "pass", "credential", "signature", "session", "jwt"]
-                .iter()
-                .any(|word| name.contains(word))
-        };
         match str::from_utf8(value) {
             Ok(text) => {
-                let secret = !plain && (named() || text.split(' ').any(looks_like_token));
+                let secret = !plain && (suggests_credential(name) || text.split(' ').any(looks_like_token));
                 self.push_text(out, text, secret || listed(&self.privacy.credentials, name));
             }
             Err(_) => self.push_hash(out, value),
@@ -193,6 +194,13 @@ impl Masker<'_> {
 
 /// What a credential's keyed hash starts with.
 pub const MASK: &str = "credential:";
+
+/// Whether the lower-case name of a header or an environment variable does.
+pub fn suggests_credential(name: &str) -> bool {
+    ["auth", "token", "key", "secret", "cookie", "pass", "credential", "signature", "session", "jwt"]
+        .iter()
+        .any(|word| name.contains(word))
+}
 
 #[derive(PartialEq)]
 enum Sensitivity {

@@ -21,7 +21,7 @@ use crate::{
     config::Config,
     gate::Gate,
     ledger::Identity,
-    proxy::{ApiError, Authority, Forward, Listener, Proxy, Server, check_host, route_to, serve_bridges},
+    proxy::{ApiError, Authority, Forward, Listener, Proxy, Seats, Server, check_host, route_to, serve_bridges},
     upstream::Body,
 };
 
@@ -94,6 +94,7 @@ impl Running {
             Authority::open(&data_dir)?;
             token(&data_dir.join(Addresses::TOKEN_FILE))?;
         }
+        let [for_agents, for_operators] = Seats::share_out();
         let gate = Gate::open(config)?;
         // A file left by a gate that was killed would point commands at ports that are anyone's now.
         let _absent = fs::remove_file(data_dir.join(Addresses::FILE));
@@ -119,7 +120,7 @@ impl Running {
                 Some(forward) => Either::Left(Box::pin(forward.clone().handle(request, peer))),
                 None => Either::Right(proxy.clone().handle(request, peer)),
             };
-            tokio::spawn(server.clone().serve(listener, gate.stopping().clone(), handler));
+            tokio::spawn(server.clone().serve(listener, for_agents.clone(), gate.stopping().clone(), handler));
             anyhow::Ok(url)
         };
         let token = |file| token(&data_dir.join(file));
@@ -140,7 +141,7 @@ impl Running {
                         .map(|body| Body::stream(Bytes::new(), body)))
                 }
             };
-            tokio::spawn(server.clone().serve(listener, admin_closing.clone(), handler));
+            tokio::spawn(server.clone().serve(listener, for_operators.clone(), admin_closing.clone(), handler));
             anyhow::Ok(url)
         };
 

@@ -15,6 +15,8 @@ use crate::protocol::Bounds;
 pub(super) struct Limits {
     /// The largest request body, before and after decompression. Default: 16MiB.
     body: Optional<Size>,
+    /// All request bodies over 64KiB that are in memory at once. Any more wait their turn. Default: 128MiB.
+    bodies: Optional<Size>,
     /// The deepest nesting in a JSON body, at most 512. Default: 128.
     json_depth: Optional<usize>,
     /// The largest answer that is kept for a retry. Default: 4MiB.
@@ -41,6 +43,7 @@ impl Limits {
         };
         Ok(super::Limits {
             request: Bounds { body: size(&self.body, 16 << 20)?, json_depth: count(&self.json_depth, 128, 512)? },
+            bodies: size(&self.bodies, 128 << 20)?,
             stored_answer: size(&self.stored_answer, 4 << 20)?,
             open_cases: count(&self.open_cases, 10_000, 1_000_000_000)?,
             receipts: count(&self.receipts, 1_000, 1_000_000_000)?,

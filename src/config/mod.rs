@@ -135,6 +135,8 @@ pub enum Mode {
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub request: Bounds,
+    /// The large request bodies that are in memory at once, in bytes.
+    pub bodies: usize,
     pub stored_answer: usize,
     /// For each caller.
     pub open_cases: usize,

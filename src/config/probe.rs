@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Credential, Upstream};
 use crate::{
-    action::{Action, Digest, Draft},
+    action::{Action, Digest, Draft, suggests_credential},
     policy::{Expression, Template},
 };
 
@@ -70,6 +70,27 @@ impl Probe {
     /// Whether it reads a credential, which an action that was thawed from the journal has only as a hash.
     pub fn needs_caller(&self, thawed: &Action) -> bool {
         self.templates().into_iter().flat_map(Template::holes).any(|hole: &Expression| hole.reads_masked(thawed))
+    }
+
+    /// The credentials that it hands over when it is asked about this call, and that its answer may echo.
+    pub fn credentials(&self, action: &Action) -> Vec<String> {
+        let named = |name: &str| suggests_credential(&name.to_lowercase());
+        let fill = |name: &str, value: &Template| value.text(action).ok().filter(|_| named(name));
+        let own: Vec<_> = match &self.way {
+            Way::Command(command) => {
+                let passed = command.pass_env.iter().filter(|name| named(name)).map(|name| std::env::var(name).ok());
+                passed.chain(command.env.iter().map(|(name, value)| fill(name, value))).collect()
+            }
+            Way::Http(request) | Way::Tool(_, request) => (request.token.iter().map(|(_, token)| token.reveal().ok()))
+                .chain(request.headers.iter().map(|(name, value)| fill(name.as_str(), value)))
+                .chain(request.query.iter().map(|(name, value)| fill(name, value)))
+                .collect(),
+        };
+        let holes = self.templates().into_iter().flat_map(Template::holes).filter(|hole| hole.reads_credential(action));
+        let borrowed = holes.map(|hole| Some(hole.value(action, None).ok()?.as_str()?.to_owned()));
+        // A server may echo a header without its scheme.
+        let spellings = |whole: String| [whole.rsplit(' ').next().unwrap_or_default().into(), whole];
+        own.into_iter().chain(borrowed).flatten().flat_map(spellings).collect()
     }
 
     fn templates(&self) -> Vec<&Template> {

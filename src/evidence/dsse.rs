@@ -42,11 +42,12 @@ pub enum EnvelopeError {
 
 /// Reads one envelope or Sigstore bundle, a JSON array of them, or JSON Lines. A bad item does not spoil the others.
 pub fn parse_post(body: &[u8]) -> Result<Vec<Result<Envelope, ReceiptError>>, ReceiptError> {
-    let items = json::items(body).map_err(|error| ReceiptError::NotJson(error.to_string()))?;
-    if !(1..=MAX_PER_POST).contains(&items.len()) {
-        return Err(ReceiptError::PostSize { found: items.len(), limit: MAX_PER_POST });
+    let not_json = |error: serde_json::Error| ReceiptError::NotJson(error.to_string());
+    let found = json::count(body).map_err(not_json)?;
+    if !(1..=MAX_PER_POST).contains(&found) {
+        return Err(ReceiptError::PostSize { found, limit: MAX_PER_POST });
     }
-    Ok(items.iter().map(|item| Envelope::from_json(item.get())).collect())
+    Ok(json::items(body).map_err(not_json)?.iter().map(|item| Envelope::from_json(item.get())).collect())
 }
 
 impl Envelope {

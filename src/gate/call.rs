@@ -4,14 +4,13 @@ use std::{borrow::Cow, sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use http::{Request, Response};
-use http_body_util::BodyExt;
 use jiff::Timestamp;
 
 use super::{Authenticated, Gate, Loaded, effect::Effect, precedent, traces, warning::warn, witness::Witness};
 use crate::{
     action::{Action, Caller, Id, Unreadable},
     authority::Shown,
-    config::Mode,
+    config::{Limits, Mode},
     decision::{Facts, Report, Verdict, decide},
     ledger::{self, Query, journal, record::Decided},
     policy::{Policy, Ruling, Treatment},
@@ -23,7 +22,25 @@ use crate::{
 /// A request body, read up to the limit.
 pub enum Intake {
     Whole(Bytes),
-    TooLarge { start: Bytes, rest: Body },
+    TooLarge {
+        start: Bytes,
+        rest: Body,
+    },
+    /// Other bodies left it no room.
+    Crowded {
+        start: Bytes,
+        rest: Body,
+    },
+}
+
+impl Intake {
+    fn whole(self, limits: &Limits) -> Result<Bytes, (Body, Unreadable)> {
+        match self {
+            Self::Whole(body) => Ok(body),
+            Self::TooLarge { start, rest } => Err((Body::chain(start, rest), Bounds::too_large(limits.request.body))),
+            Self::Crowded { start, rest } => Err((Body::chain(start, rest), Unreadable::Crowded)),
+        }
+    }
 }
 
 pub(super) type Answered = Result<Response<Body>, Box<Refusal>>;
@@ -137,16 +154,11 @@ impl Gate {
         const QUICK: usize = 256 << 10;
         let (mut head, intake) = request.into_parts();
         let (upstream, protocol) = (route.upstream.name.clone(), route.upstream.protocol);
-        let request = match intake {
-            Intake::Whole(body) => Request::from_parts(head, body),
-            Intake::TooLarge { start, rest } => {
+        let request = match intake.whole(&loaded.config.limits) {
+            Ok(body) => Request::from_parts(head, body),
+            Err((body, why)) => {
                 Presented::take(&mut head.headers);
-                let why = Bounds::too_large(loaded.config.limits.request.body);
-                return Judged::Unreadable(
-                    Request::from_parts(head, Body::chain(start, rest)),
-                    why,
-                    protocol.dialect(),
-                );
+                return Judged::Unreadable(Request::from_parts(head, body), why, protocol.dialect());
             }
         };
         let quick = request.body().len() <= QUICK && !request.headers().contains_key(http::header::CONTENT_ENCODING);
@@ -174,8 +186,8 @@ impl Gate {
         if quick {
             return judge(self, loaded);
         }
-        let (gate, loaded) = (self.clone(), loaded.clone());
-        let judged = tokio::task::spawn_blocking(move || judge(&gate, &loaded)).await;
+        let (gate, loaded, turn) = (self.clone(), loaded.clone(), Box::pin(self.judging.clone().acquire_owned()).await);
+        let judged = tokio::task::spawn_blocking(move || (judge(&gate, &loaded), drop(turn)).0).await;
         judged.unwrap_or_else(|failure| std::panic::resume_unwind(Box::new(failure)))
     }
 
@@ -374,12 +386,8 @@ pub(super) fn spends_nothing(ruling: &Ruling) -> bool {
     ruling.treatment == Treatment::Allow && !ruling.guards() && ruling.charges.is_empty()
 }
 
-/// Reads on for a while, since a client that is cut off while it sends never sees the refusal.
 fn discard(request: Request<Body>, refusal: Box<Refusal>) -> Answered {
-    if !request.headers().contains_key(http::header::EXPECT) {
-        let mut body = request.into_body();
-        let drain = async move { while let Some(Ok(_)) = body.frame().await {} };
-        tokio::spawn(tokio::time::timeout(std::time::Duration::from_secs(5), drain));
-    }
+    let (head, body) = request.into_parts();
+    body.discard(&head.headers);
     Err(refusal)
 }

@@ -16,6 +16,7 @@ mod grants;
 mod hook;
 mod inhibitor;
 mod inquiry;
+mod leaps;
 mod listing;
 mod meters;
 mod notices;
@@ -26,6 +27,7 @@ mod pinning;
 mod precedent;
 mod readback;
 mod receipts;
+mod room;
 mod sessions;
 mod state;
 mod traces;
@@ -44,6 +46,7 @@ pub use console::PasskeyView;
 pub use grants::OnFile;
 pub use pinning::ToolView;
 pub use receipts::Posted;
+pub use room::Room;
 use sessions::Sessions;
 use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -70,6 +73,10 @@ pub struct Gate {
     unadopted: std::sync::atomic::AtomicBool,
     /// Signatures are checked one post at a time, so that a flood of forgeries costs one core at most.
     verifying: Arc<Semaphore>,
+    /// One large post at a time joins that queue, so that a single receipt never stands behind many.
+    verifying_in_bulk: Semaphore,
+    /// Large bodies are judged one for each core. More at once would be no faster, and take more memory.
+    judging: Arc<Semaphore>,
     /// The effects that are being sent.
     sending: TaskTracker,
     stopping: CancellationToken,
@@ -78,6 +85,9 @@ pub struct Gate {
 /// One version of the configuration, with its connections.
 pub struct Loaded {
     pub config: Config,
+    /// For the bodies of calls, and of the posts that anyone may send.
+    pub bodies: Room,
+    pub posts: Room,
     routes: HashMap<Arc<str>, Arc<Route>>,
     authenticator: Option<callers::Authenticator>,
     verified: grants::Verified,
@@ -122,6 +132,8 @@ impl Gate {
             admin_url: Default::default(),
             unadopted: Default::default(),
             verifying: Arc::new(Semaphore::new(1)),
+            verifying_in_bulk: Semaphore::new(1),
+            judging: Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from))),
             sending: TaskTracker::new(),
             stopping: CancellationToken::new(),
         };
@@ -173,6 +185,8 @@ impl Loaded {
         let deployments = github.iter().map(|github| (github.route.upstream.name.clone(), github.route.clone()));
         let authenticator = config.logins.as_ref().map(callers::Authenticator::new);
         Self {
+            bodies: Room::after(before.map(|before| &before.bodies), config.limits.bodies),
+            posts: Room::after(before.map(|before| &before.posts), 32 << 20),
             verified: Default::default(),
             authenticator,
             inhibitor: config.inhibitor.clone().map(crate::collect::inhibitor::Client::new),

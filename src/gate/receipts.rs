@@ -24,7 +24,10 @@ pub enum Posted {
 impl Gate {
     /// Files the valid receipts of one post together, and tells of each in order once they are on disk.
     pub async fn post_receipts(self: &Arc<Self>, body: Bytes) -> Result<Vec<Posted>, Error> {
+        const FEW: usize = 8 << 10;
+        let in_bulk = if body.len() > FEW { Some(self.verifying_in_bulk.acquire().await) } else { None };
         let (gate, turn) = (self.clone(), self.verifying.clone().acquire_owned().await);
+        drop(in_bulk);
         let filing = tokio::task::spawn_blocking(move || (gate.file(&body), drop(turn)).0);
         let (posted, written) = filing.await.unwrap_or_else(|failure| std::panic::resume_unwind(Box::new(failure)))?;
         if let Some(written) = written {

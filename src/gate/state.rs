@@ -23,6 +23,7 @@ use crate::{
     },
     policy::{Expression, Reason, Response},
     protocol::{Code, Refusal},
+    upstream::Echoes,
 };
 
 /// What the readings are for.
@@ -115,8 +116,17 @@ impl Gate {
             refusal.rule = Some(rule.clone());
             refusal
         })?;
+        let veiled = match &state.value {
+            Some(value) if value.reads_credential(action) => Some(format!("\"{}\"", action.keyed_hash(&text))),
+            _ => Echoes::of(state.probe.credentials(action).iter())
+                .blanked(text.as_bytes())
+                .map(|blanked| String::from_utf8_lossy(&blanked).into_owned()),
+        };
+        // A change in what is hidden is still drift, but the digest must not help to guess it.
+        let digest = if veiled.is_some() { secret.hash(text.as_bytes()).to_vec() } else { text.as_bytes().into() };
+        let text = veiled.unwrap_or(text);
         let shown = [&text[..text.floor_char_boundary(SHOWN)], if text.len() > SHOWN { "…" } else { "" }].concat();
-        let (digest, read_at) = (Digest::of(text.as_bytes()), self.ledger.now());
+        let (digest, read_at) = (Digest::of(&digest), self.ledger.now());
         Ok(Prior { rule: rule.clone(), digest, read_at, value: Some(shown) })
     }
 }

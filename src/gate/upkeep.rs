@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Gate, Loaded, cases::CASES_PER_TURN};
+use super::{Gate, Loaded, cases::CASES_PER_TURN, leaps::Leaps};
 use crate::{
     action::{Action, Digest},
     config::Config,
@@ -34,8 +34,8 @@ impl Gate {
                 move || gate.reread_tokens()
             }),
             self.every(Duration::from_secs(1), {
-                let gate = self.clone();
-                move || gate.expire()
+                let (gate, mut leaps) = (self.clone(), Leaps::from(self.ledger.now()));
+                move || gate.expire(&mut leaps)
             }),
         );
     }
@@ -164,16 +164,17 @@ impl Gate {
         }
     }
 
-    fn expire(&self) {
+    fn expire(&self, leaps: &mut Leaps) {
         self.ledger.tidy();
         let config = &self.loaded().config;
         self.ledger.tidy_budgets(&config.enforced);
         let rules = config.shadow.as_ref().unwrap_or(&config.enforced).rules();
         let max_age =
             rules.iter().filter_map(|rule| Some(rule.evidence()?.thresholds.max_age)).max().unwrap_or_default();
+        let retention = config.retention.saturating_add(leaps.within(config.retention, self.ledger.now()));
         if self.ledger.failure().is_none()
             && self.ledger.is_steward()
-            && let Err(error) = self.ledger.expire(config.retention, max_age, &config.trust.issuers)
+            && let Err(error) = self.ledger.expire(retention, max_age, &config.trust.issuers)
         {
             tracing::error!(%error, "cannot drop an old journal segment");
         }

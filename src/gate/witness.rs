@@ -23,7 +23,7 @@ use crate::{
     config::checks::{self, of_rules},
     evidence::{Testimony, Verdict},
     ledger::Written,
-    policy::Response,
+    policy::{Expression, Response},
     protocol::{Dialect, Follower, Outcome, wire},
     upstream::{Body, Route},
 };
@@ -132,9 +132,10 @@ impl Witness {
         witness: &checks::Witness,
         response: Result<&Response, &str>,
     ) -> Result<(Verdict, Written), String> {
-        let subjects = witness.subject.subjects(&self.action, response.ok())?;
+        let subjects = self.subjects(&witness.subject, response.ok())?;
         // A run that cannot be told from the others fails, so that an odd argument hides nothing.
-        let check = witness.check.as_ref().map(|check| check.value(&self.action, None).map(check_name)).transpose();
+        let name = |check: &Expression| check.shown(&self.action, |call| Ok(vec![text_of(&check.value(call, None)?)]));
+        let check = witness.check.as_ref().map(|check| name(check).map(|name| check_name(name.concat()))).transpose();
         let passed = check.clone().and_then(|_| {
             let response = response.and_then(|response| self.success(response))?;
             witness.pass.holds(&self.action, response)
@@ -155,6 +156,15 @@ impl Witness {
             derived_from: None,
         };
         self.gate.observe(&self.loaded, rule, testimony).await.map(|(_, position)| (verdict, position))
+    }
+
+    /// The answer may hold credentials, as the call may.
+    fn subjects(&self, subject: &Expression, response: Option<&Response>) -> Result<Vec<String>, String> {
+        let subjects = subject.subjects(&self.action, response)?;
+        let Some(response) = response.filter(|_| subject.reads_response()) else { return Ok(subjects) };
+        let masked = response.masked(&self.loaded.config.privacy, self.gate.ledger.identity().secret());
+        let safe = subject.subjects(&self.action, Some(&masked)).unwrap_or_default();
+        Ok(subjects.iter().map(|subject| self.action.veil(subject, Some(&safe))).collect())
     }
 
     /// No condition can make a pass of an error, of part of an answer, or of an MCP task's handle.
@@ -201,9 +211,12 @@ async fn relay(
     (follower.finish(rest.is_none().then(|| "its answer broke off".into())), rest)
 }
 
+fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), Into::into)
+}
+
 /// A value that a receipt could not hold as it is goes by its digest.
-fn check_name(value: Value) -> String {
-    let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+fn check_name(text: String) -> String {
     let fits = !text.trim().is_empty() && text.len() <= 256 && !text.contains(char::is_control);
     if fits { text } else { crate::action::Digest::of(text.as_bytes()).to_string() }
 }

@@ -64,13 +64,6 @@ impl Expression {
         to_json(&self.evaluate(&self.scope(call, response)?)?).ok_or_else(|| "JSON cannot hold its value".into())
     }
 
-    /// Evaluates to what a receipt is about, outside a policy.
-    pub fn subjects(&self, call: &Draft, response: Option<&Response>) -> Result<Vec<String>, String> {
-        self.scope(call, response)
-            .and_then(|scope| self.strings(&scope))
-            .map_err(|it| format!("its `subject` failed ({it})"))
-    }
-
     pub fn reads_response(&self) -> bool {
         self.reads.root.fields.contains_key("response")
     }
@@ -96,7 +89,7 @@ impl Expression {
         })
     }
 
-    fn scope<'a>(&'a self, call: &'a Draft, response: Option<&'a Response>) -> Result<Scope<'a>, String> {
+    pub(super) fn scope<'a>(&'a self, call: &'a Draft, response: Option<&'a Response>) -> Result<Scope<'a>, String> {
         if ambiguity::check(call, &self.reads, "").is_err() {
             return Err("servers could read that part of the call in more than one way".into());
         }

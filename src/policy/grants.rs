@@ -169,15 +169,15 @@ impl Gathering {
                 *self.reversible.get_or_insert(true) &= reversible;
             }
             if let Some(resources) = resources {
-                let found = Self::named(resources, scope).map_err(|why| format!("in rule `{name}`, {why}"));
+                let found = Self::named(resources, action, scope).map_err(|why| format!("in rule `{name}`, {why}"));
                 let known = self.resources.take().unwrap_or(Ok(Vec::new()));
                 self.resources = Some(known.and_then(|known| Ok([known, found?].concat())));
             }
         }
     }
 
-    fn named(resources: &Expression, scope: &Scope<'_>) -> Result<Vec<String>, String> {
-        let names = resources.strings(scope).map_err(|cause| format!("`{resources}` failed: {cause}"))?;
+    fn named(resources: &Expression, action: &Action, scope: &Scope<'_>) -> Result<Vec<String>, String> {
+        let names = resources.shown_strings(action, scope).map_err(|cause| format!("`{resources}` failed: {cause}"))?;
         let (count, bytes) = (Self::MAX_RESOURCES, Self::MAX_RESOURCE_BYTES);
         if names.len() > count || names.iter().any(|name| name.len() > bytes) {
             return Err(format!("`resources` gives over {count} names, or one of over {bytes} bytes"));

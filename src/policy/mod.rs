@@ -16,6 +16,7 @@ mod rule;
 mod ruling;
 mod scope;
 mod selector;
+mod shown;
 mod template;
 
 use std::sync::Arc;

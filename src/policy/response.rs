@@ -2,7 +2,10 @@
 
 use bytes::Bytes;
 
-use crate::action::json::{Canonical, push_object, push_string};
+use crate::action::{
+    Privacy, Secret,
+    json::{Canonical, push_object, push_string},
+};
 
 #[derive(Clone, Debug)]
 pub struct Response {
@@ -40,6 +43,13 @@ impl Response {
         let said = Self::new(status, text.into());
         let json = result.get("structuredContent").filter(|it| !it.is_null()).map(Into::into).or(said.json);
         Self { json, result: Some(Canonical::assembled(flagged)), ..said }
+    }
+
+    /// With the credentials in its JSON masked, as they are in an action.
+    #[must_use]
+    pub fn masked(&self, privacy: &Privacy, secret: &Secret) -> Self {
+        let mask = |json: &Canonical| Canonical::parse(privacy.mask(Ok(json), secret).as_bytes(), MAX_DEPTH).ok();
+        Self { json: self.json.as_ref().and_then(mask), result: self.result.as_ref().and_then(mask), ..self.clone() }
     }
 
     /// Whether it is an MCP result with `isError`.

@@ -180,7 +180,7 @@ impl Ruling {
         self.questions.extend(rule.question.clone());
         if !rule.same.is_empty() {
             let values = rule.same.iter().map(|same| {
-                same.identity(scope)
+                same.shown_identity(action, scope)
                     .map_err(|cause| format!("Rule `{name}` tells duplicates by `{same}`, which failed ({cause})."))
             });
             let values = values.collect::<Result<Vec<_>, _>>()?;
@@ -233,11 +233,9 @@ impl Demand {
     fn of(evidence: &Evidence, action: &Action, scope: &Scope<'_>) -> Result<Self, String> {
         let subjects = match &evidence.subject {
             None => vec![action.digest().to_string()],
-            Some(subject) => {
-                let subjects =
-                    subject.strings(scope).map_err(|cause| format!("its subject `{subject}` failed ({cause})"))?;
-                subjects.iter().map(|subject| action.mask(subject).into_owned()).collect()
-            }
+            Some(subject) => subject
+                .shown_strings(action, scope)
+                .map_err(|cause| format!("its subject `{subject}` failed ({cause})"))?,
         };
         let fits = |subject: &String| (1..=Self::MAX_SUBJECT_BYTES).contains(&subject.len());
         if !(1..=Self::MAX_SUBJECTS).contains(&subjects.len()) || !subjects.iter().all(fits) {

@@ -178,6 +178,7 @@ impl From<Unreadable> for Box<Refusal> {
         match why {
             Unreadable::Ambiguous(cause) => Refusal::new(Code::AmbiguousRequest, cause),
             Unreadable::TooLarge(cause) => Refusal::new(Code::TooLarge, cause),
+            Unreadable::Crowded => Refusal::new(Code::Unavailable, why.to_string()),
             Unreadable::Unauthorised(cause) => Refusal::new(Code::Blocked, cause),
         }
     }

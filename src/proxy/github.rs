@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use axum::{Json, extract::State};
-use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
-use super::ApiError;
+use super::{ApiError, post::Post};
 use crate::{
     gate::Gate,
     protocol::deployment::{Deployment, is_signed},
@@ -16,7 +15,7 @@ use crate::{
 pub(super) async fn webhook(
     State(gate): State<Arc<Gate>>,
     headers: HeaderMap,
-    body: Bytes,
+    Post(body): Post,
 ) -> Result<(StatusCode, Json<Value>), ApiError> {
     let unavailable = |why| ApiError(StatusCode::SERVICE_UNAVAILABLE, why);
     let secret = gate.loaded().config.github.as_ref().and_then(|github| github.webhook_secret.clone());

@@ -4,19 +4,21 @@ use std::sync::Arc;
 
 use axum::{
     Json,
-    extract::{DefaultBodyLimit, State, rejection::StringRejection},
+    extract::State,
     routing::{MethodRouter, get},
 };
+use http::StatusCode;
 use serde_json::json;
 
-use super::ApiError;
+use super::{ApiError, post::Post};
 use crate::gate::{Gate, OnFile};
 
 pub(super) fn route() -> MethodRouter<Arc<Gate>> {
     let audience = async |State(gate): State<Arc<Gate>>| Json(json!({ "audience": gate.audience() }));
-    get(audience).post(file).layer(DefaultBodyLimit::max(1 << 20))
+    get(audience).post(file)
 }
 
-async fn file(State(gate): State<Arc<Gate>>, body: Result<String, StringRejection>) -> Result<Json<OnFile>, ApiError> {
-    Ok(Json(gate.post_grants(body.map_err(|why| ApiError(why.status(), why.body_text()))?).await?))
+async fn file(State(gate): State<Arc<Gate>>, Post(body): Post<{ 1 << 20 }>) -> Result<Json<OnFile>, ApiError> {
+    let not_text = |why| ApiError(StatusCode::BAD_REQUEST, format!("the post is not UTF-8: {why}"));
+    Ok(Json(gate.post_grants(String::from_utf8(body.into()).map_err(not_text)?).await?))
 }

@@ -16,12 +16,14 @@ use hyper_util::{
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
+    sync::OwnedSemaphorePermit,
     time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::BoxError;
 
+use super::Seats;
 use crate::{
     gate::Gate,
     protocol::{CertificateNames, Credentials},
@@ -41,6 +43,8 @@ pub struct Peer {
     pub credentials: Credentials,
     /// The address that a captured connection was meant for.
     pub dialled: Option<IpAddr>,
+    /// It goes with the peer into a tunnel.
+    pub(super) _seat: Option<Arc<OwnedSemaphorePermit>>,
 }
 
 /// What all listeners share.
@@ -54,6 +58,8 @@ impl Listener {
     pub fn bind(address: SocketAddr, tls: bool) -> io::Result<Self> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
+        // Connections inherit it, so that a stream to a machine that has vanished ends in time.
+        socket.set_keepalive(true)?;
         socket.bind(address)?;
         Ok(Self { socket: socket.listen(4096)?, tls })
     }
@@ -82,13 +88,15 @@ impl Server {
     }
 
     /// Accepts until `closing` is cancelled; connections then end after their current request.
-    pub async fn serve<H, F>(self: Arc<Self>, listener: Listener, closing: CancellationToken, handler: H)
+    pub async fn serve<H, F>(self: Arc<Self>, listener: Listener, seats: Seats, closing: CancellationToken, handler: H)
     where
         H: Fn(Request<Incoming>, Peer) -> F + Clone + Send + 'static,
         F: Future<Output = Result<Response<Body>, BoxError>> + Send + 'static,
     {
         let mut tls = None;
-        while let Some(stream) = accept(&listener.socket, &closing).await {
+        while let Some(stream) = accept(&listener.socket, &closing).await
+            && let Some(seat) = seats.take(&closing).await
+        {
             // Certificates follow reloads, but a listener that began with TLS keeps it.
             tls = self.gate.loaded().config.tls.clone().filter(|_| listener.tls).or(tls);
             let (tls, closing, handler) = (tls.clone(), closing.child_token(), handler.clone());
@@ -97,8 +105,11 @@ impl Server {
                 stream.set_nodelay(true)?;
                 // A connection that never speaks would otherwise be kept for ever.
                 closing.run_until_cancelled(timeout(IDLE, stream.readable())).await.ok_or("closing")???;
-                let mut peer =
-                    Peer { via_loopback: stream.local_addr()?.ip().to_canonical().is_loopback(), ..Peer::default() };
+                let mut peer = Peer {
+                    via_loopback: stream.local_addr()?.ip().to_canonical().is_loopback(),
+                    _seat: Some(Arc::new(seat)),
+                    ..Peer::default()
+                };
                 let from = |peer: Peer| move |request| handler(request, peer.clone());
                 let Some(tls) = tls else { return converse(stream, closing, from(peer)).await };
                 let stream = Box::pin(timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(stream))).await??;

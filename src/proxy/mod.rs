@@ -7,25 +7,27 @@ mod github;
 mod grants;
 mod guard;
 mod listener;
+mod post;
 mod reserved;
+mod seats;
 mod websocket;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 pub use bridge::{Hello, serve_bridges};
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 pub use forward::{Authority, Forward, Network, Redirection, Tunnel, Visit};
 pub use guard::check_host;
 use http::{Request, Response, Uri, uri::PathAndQuery};
-use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Incoming;
 pub use listener::{Listener, Peer, Server};
 pub use reserved::{ApiError, receipts_route};
+pub use seats::Seats;
 use tower::{BoxError, ServiceExt};
 
 use crate::{
     action::excerpt,
-    gate::{Authenticated, Gate, Intake, Loaded},
+    gate::{Authenticated, Gate, Loaded},
     protocol::{Code, Dialect, Protocol, Refusal},
     upstream::{Body, Route},
 };
@@ -105,26 +107,6 @@ async fn admit(
     // To an MCP server a GET is plumbing, which no rule is asked about.
     let socket = websocket::detach(&mut request, route.upstream.protocol == Protocol::Http);
     let (head, body) = request.into_parts();
-    let intake = take_in(body, loaded.config.limits.request.body).await?;
+    let intake = loaded.bodies.take_in(&head, body, loaded.config.limits.request.body, loaded.config.wait).await?;
     Ok(websocket::attach(socket, gate.handle(loaded, route, who, Request::from_parts(head, intake)).await))
-}
-
-/// Reads a body, but no more of it than `limit`.
-async fn take_in(mut body: Incoming, limit: usize) -> Result<Intake, BoxError> {
-    const SILENCE: Duration = Duration::from_secs(60);
-    let mut read = BytesMut::new();
-    while !body.is_end_stream() {
-        if read.len() as u64 + body.size_hint().lower() > limit as u64 {
-            return Ok(Intake::TooLarge { start: read.freeze(), rest: body.into() });
-        }
-        let Some(frame) = tokio::time::timeout(SILENCE, body.frame()).await? else { break };
-        // Trailers would reach the tool unjudged, so they go no further.
-        let Ok(chunk) = frame?.into_data() else { continue };
-        if read.is_empty() && body.is_end_stream() && chunk.len() <= limit {
-            return Ok(Intake::Whole(chunk));
-        }
-        read.extend_from_slice(&chunk);
-    }
-    let start = read.freeze();
-    Ok(if start.len() > limit { Intake::TooLarge { start, rest: body.into() } } else { Intake::Whole(start) })
 }

@@ -4,15 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
-    extract::{DefaultBodyLimit, Path, Query, State, rejection::BytesRejection},
+    extract::{Path, Query, State},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use bytes::Bytes;
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::post::Post;
 use crate::{
     action::excerpt,
     gate::{Authenticated, Declined, Gate, Posted},
@@ -30,7 +30,6 @@ pub fn receipts_route() -> Router<Arc<Gate>> {
     Router::new()
         .route("/.holdpoint/receipts", post(receipts))
         .route("/.holdpoint/github", post(super::github::webhook))
-        .layer(DefaultBodyLimit::max(MAX_POST))
         .route("/.holdpoint/grants", super::grants::route())
 }
 
@@ -70,11 +69,9 @@ impl From<Declined> for ApiError {
     }
 }
 
-const MAX_POST: usize = 16 << 20;
 const MAX_WAIT: Duration = Duration::from_secs(600);
 
-async fn receipts(State(gate): State<Arc<Gate>>, body: Result<Bytes, BytesRejection>) -> Result<Response, ApiError> {
-    let body = body.map_err(|why| ApiError(why.status(), format!("a post holds at most {MAX_POST} bytes: {why}")))?;
+async fn receipts(State(gate): State<Arc<Gate>>, Post(body): Post) -> Result<Response, ApiError> {
     let posted = gate.post_receipts(body).await?;
     let all = posted.iter().all(|posted| matches!(posted, Posted::Id(_)));
     Ok((if all { StatusCode::OK } else { StatusCode::BAD_REQUEST }, Json(json!({ "receipts": posted })))

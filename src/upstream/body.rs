@@ -56,6 +56,14 @@ impl Body {
         .await;
         Self::stream(Bytes::new(), ahead)
     }
+
+    /// Reads on for a while, since a client that is cut off while it sends never sees the refusal.
+    pub fn discard(mut self, headers: &http::HeaderMap) {
+        if !headers.contains_key(http::header::EXPECT) {
+            let drain = async move { while let Some(Ok(_)) = self.frame().await {} };
+            tokio::spawn(tokio::time::timeout(std::time::Duration::from_secs(5), drain));
+        }
+    }
 }
 
 impl From<Bytes> for Body {

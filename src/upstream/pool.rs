@@ -123,6 +123,9 @@ async fn connect(upstream: &Upstream, http2: bool) -> Result<Sender, BoxError> {
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     // Keeps address translation alive while a tool works in silence.
     tcp.set_keepalive(Some(Duration::from_secs(30)));
+    // hyper would wait for ever to finish a request that a tool has stopped reading, and keep its bytes.
+    #[cfg(target_os = "linux")]
+    tcp.set_tcp_user_timeout(Some(upstream.timeout));
     let mut tls = upstream.tls.clone();
     tls.alpn_protocols = http2.then(|| b"h2".into()).into_iter().chain([b"http/1.1".into()]).collect();
     let stream = HttpsConnector::from((tcp, tls)).oneshot(upstream.url.clone()).await?;

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
+use unicode_normalization::UnicodeNormalization;
 
 use super::Options;
 use crate::evidence::{CLOCK_SKEW, json};
@@ -30,7 +31,9 @@ pub enum ClaimError {
         "claim {id:.80?} asserts {assertion:.80?}, which is neither for nor against: write `pass` or `fail`, or use `holdpoint reconcile` for other values"
     )]
     NoSide { id: String, assertion: String },
-    #[error("the values {0:.80?} and {1:.80?} differ only in letter case: spell them alike if they are one state")]
+    #[error(
+        "the values {0:.80?} and {1:.80?} differ only in letter case, width or a full stop: spell them alike if they are one state"
+    )]
     NearlyEqual(String, String),
 }
 
@@ -81,7 +84,7 @@ struct Attest {
     derived_from: Option<Value>,
     subject: Option<Value>,
     kind: Option<Value>,
-    observed_at_age_s: Option<f64>,
+    observed_at_age_s: Option<Value>,
     observed_at: Option<Timestamp>,
 }
 
@@ -98,16 +101,25 @@ impl Entry {
             age if age < -CLOCK_SKEW => age.as_secs_f64(),
             age => age.as_secs_f64().max(0.0),
         });
+        let seconds = |age: String| {
+            let number = age.parse().ok().filter(|age: &f64| age.is_finite());
+            number.ok_or_else(|| format!("`observed_at_age_s` is {age:.80?}, which is not a number of seconds"))
+        };
         Ok(Claim {
-            id: text(claim_id).ok_or("`claim_id` is empty")?,
-            assertion: text(assertion).ok_or("`assertion` is empty")?,
-            origin: attest.origin.and_then(text),
-            derived_from: attest.derived_from.and_then(text),
+            id: name(claim_id).ok_or("`claim_id` is empty")?,
+            assertion: name(assertion).ok_or("`assertion` is empty")?,
+            origin: attest.origin.and_then(name),
+            derived_from: attest.derived_from.and_then(name),
             subject: attest.subject.and_then(text),
             kind: attest.kind.and_then(text),
-            age: attest.observed_at_age_s.or(dated),
+            age: attest.observed_at_age_s.and_then(text).map(seconds).transpose()?.or(dated),
         })
     }
+}
+
+/// An accent can be saved in two ways, which must not make two origins of one.
+fn name(value: Value) -> Option<String> {
+    text(value).map(|text| text.nfc().collect())
 }
 
 /// One spelling for each value, so that `7`, `7.0` and `"7"` are alike.

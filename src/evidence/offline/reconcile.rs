@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde::Serialize;
+use unicode_normalization::UnicodeNormalization;
 
 use super::{Claim, ClaimError, Line, Options, lineage};
 use crate::evidence::kernel::Tally;
@@ -32,9 +33,10 @@ pub struct Candidate {
 pub fn reconcile(claims: &[Claim], options: &Options) -> Result<Reconciled, ClaimError> {
     let lineage::Lineage { voices, sides, conflict } = lineage::trace(claims, options, None);
     let mut spellings = HashMap::new();
-    for value in sides.keys() {
-        if let Some(other) = spellings.insert(value.to_lowercase(), value) {
-            return Err(ClaimError::NearlyEqual(other.clone(), value.clone()));
+    for Claim { assertion: value, .. } in claims {
+        let loosest = value.trim_end_matches('.').nfkc().collect::<String>().to_lowercase();
+        if let Some(other) = spellings.insert(loosest, value).filter(|other| *other != value) {
+            return Err(ClaimError::NearlyEqual(other.min(value).clone(), other.max(value).clone()));
         }
     }
     let mut said = HashMap::<_, usize>::new();

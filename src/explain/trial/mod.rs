@@ -144,7 +144,7 @@ impl Judged {
     pub fn refused(why: &Unreadable) -> Self {
         let ending = match why {
             Unreadable::Ambiguous(_) => Ending::AmbiguousRequest,
-            Unreadable::TooLarge(_) => Ending::TooLarge,
+            Unreadable::TooLarge(_) | Unreadable::Crowded => Ending::TooLarge,
             Unreadable::Unauthorised(_) => Ending::Block,
         };
         Self { ending, report: Report::refusal(why.to_string()), ruling: None }

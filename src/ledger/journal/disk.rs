@@ -3,9 +3,13 @@
 use std::{
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
     io::{self, Write as _},
-    os::unix::fs::{DirBuilderExt as _, OpenOptionsExt as _},
+    os::unix::fs::{DirBuilderExt as _, MetadataExt as _, OpenOptionsExt as _},
     path::{self, Path, PathBuf},
+    thread,
+    time::Duration,
 };
+
+use rustix::io::Errno;
 
 use super::{Error, types::At as _};
 
@@ -70,11 +74,31 @@ pub fn segments(dir: &Path) -> Result<Vec<u32>, Error> {
 /// Opens a segment for appending, and makes sure that its directory entry is on disk.
 pub fn open_segment(dir: &Path, segment: u32) -> Result<File, Error> {
     let path = segment_path(dir, segment);
-    let file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path).at(&path)?;
+    let file = with_descriptor(|| OpenOptions::new().append(true).create(true).mode(0o600).open(&path)).at(&path)?;
     sync_dir(dir)?;
     Ok(file)
 }
 
 pub fn sync_dir(dir: &Path) -> Result<(), Error> {
-    File::open(dir).and_then(|folder| folder.sync_all()).at(dir)
+    with_descriptor(|| File::open(dir)).and_then(|folder| folder.sync_all()).at(dir)
+}
+
+/// Fails if `file` is no longer at `path`. No later start would find what is written to it.
+pub fn check_in_place(file: &File, path: &Path) -> io::Result<()> {
+    let (open, named) = (file.metadata()?, fs::metadata(path)?);
+    let same = (open.dev(), open.ino()) == (named.dev(), named.ino());
+    if same { Ok(()) } else { Err(io::Error::other("another file has taken its place")) }
+}
+
+/// A want of descriptors passes and harms no file, so it is waited out for a minute before it stops the journal.
+fn with_descriptor(open: impl Fn() -> io::Result<File>) -> io::Result<File> {
+    for _ in 0..3000 {
+        match open() {
+            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) => {
+                thread::sleep(Duration::from_millis(20));
+            }
+            opened => return opened,
+        }
+    }
+    open()
 }

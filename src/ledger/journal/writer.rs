@@ -30,6 +30,8 @@ pub struct Writer<D> {
     write_at: Instant,
     /// When what has been written must be synced.
     sync_at: Option<Instant>,
+    /// When the open segment was last seen in its folder.
+    seen_at: Instant,
     signals: Vec<mpsc::Sender<()>>,
 }
 
@@ -41,7 +43,17 @@ impl<D: Disk> Writer<D> {
         synced: Position,
         on_sync: Arc<dyn Fn(Duration) + Send + Sync>,
     ) -> Self {
-        Self { disk, lock, file, synced, on_sync, write_at: Instant::now(), sync_at: None, signals: Vec::new() }
+        Self {
+            disk,
+            lock,
+            file,
+            synced,
+            on_sync,
+            write_at: Instant::now(),
+            sync_at: None,
+            seen_at: Instant::now(),
+            signals: Vec::new(),
+        }
     }
 
     pub fn spawn(mut self, shared: Arc<Shared>) -> io::Result<JoinHandle<()>> {
@@ -68,6 +80,11 @@ impl<D: Disk> Writer<D> {
             drop(queue);
 
             let began = Instant::now();
+            if began - self.seen_at > WRITE_EVERY {
+                let path = disk::segment_path(&self.lock.dir, self.synced.segment);
+                disk::check_in_place(&self.file, &path).map_err(|cause| self.fault(cause))?;
+                self.seen_at = began;
+            }
             batch.pieces().try_for_each(|(place, bytes)| self.write(place, bytes))?;
             if sync {
                 self.sync()?;

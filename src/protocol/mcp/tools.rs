@@ -127,7 +127,7 @@ impl Runs {
     pub fn feed(&mut self, chunk: &[u8]) -> Result<Run, String> {
         /// Keeps what one piece inflates to within a few megabytes.
         const COMPRESSED_PIECE: usize = 4 << 10;
-        let mut run = Run::default();
+        let (mut run, mut inflated) = (Run::default(), 0);
         let pieces: Vec<_> = match (&self.events, &self.gzip) {
             (None, _) => vec![chunk],
             (_, Some(_)) => chunk.chunks(COMPRESSED_PIECE).collect(),
@@ -143,7 +143,11 @@ impl Runs {
             match &mut self.gzip {
                 Some(gzip) => {
                     gzip.write_all(piece).and_then(|()| gzip.flush()).map_err(|_| UNDECODABLE)?;
+                    inflated += gzip.get_ref().len();
                     self.plain.append(gzip.get_mut());
+                    if inflated.max(self.plain.len()) > MAX_INFLATED {
+                        return Err(format!("it inflates to over {MAX_INFLATED} bytes at once"));
+                    }
                 }
                 None => self.plain.extend_from_slice(piece),
             }
@@ -163,7 +167,7 @@ impl Runs {
             Some(events) => self.messages.extend(events.feed(b"\n\n").into_iter().flatten()),
             None if self.held.is_empty() => {}
             None => {
-                let plain = wire::uncompressed(&self.headers, &self.held, self.limit).ok_or(UNDECODABLE)?;
+                let plain = wire::uncompressed(&self.headers, &self.held, MAX_INFLATED).ok_or(UNDECODABLE)?;
                 self.messages.push(plain.into_owned().into());
             }
         }
@@ -185,6 +189,8 @@ impl Runs {
 }
 
 const MAX_DEPTH: usize = 256;
+/// Far below the limit on a message, since a few kilobytes can come to this much.
+const MAX_INFLATED: usize = 16 << 20;
 const MAX_NAME: usize = 512;
 const MAX_DEFINITION: usize = 1 << 20;
 const UNDECODABLE: &str = "its compression cannot be undone";

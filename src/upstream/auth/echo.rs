@@ -23,7 +23,7 @@ use crate::{policy::UNRESERVED, upstream::Body};
 pub struct Echoes(Arc<[Finder<'static>]>);
 
 impl Echoes {
-    pub(super) fn of<'a>(secrets: impl Iterator<Item = &'a String>) -> Self {
+    pub fn of<'a>(secrets: impl Iterator<Item = &'a String>) -> Self {
         /// Anything shorter turns up in answers by chance.
         const SHORTEST: usize = 8;
         let spell = |secret: &String| {
@@ -87,7 +87,7 @@ impl Echoes {
     }
 
     /// `None` if there is no echo in it.
-    fn blanked(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+    pub fn blanked(&self, bytes: &[u8]) -> Option<Vec<u8>> {
         let mut copy = None;
         for finder in &*self.0 {
             for at in finder.find_iter(bytes) {

@@ -15,7 +15,7 @@ use super::Forward;
 use crate::{
     config::Capture,
     protocol::{Code, Refusal},
-    proxy::{Listener, listener::accept},
+    proxy::{Listener, Seats, listener::accept},
 };
 
 impl Forward {
@@ -29,10 +29,13 @@ impl Forward {
             };
             port = listener.address()?.port();
             self.reserve((ip, port).into(), None);
-            let forward = self.clone();
+            let (forward, [seats, _]) = (self.clone(), Seats::share_out());
             tokio::spawn(async move {
-                while let Some(stream) = accept(&listener.socket, forward.gate.stopping()).await {
-                    forward.server.spawn(forward.clone().take_captured(stream));
+                while let Some(stream) = accept(&listener.socket, forward.gate.stopping()).await
+                    && let Some(seat) = seats.take(forward.gate.stopping()).await
+                {
+                    let connection = forward.clone().take_captured(stream);
+                    forward.server.spawn(async move { (connection.await, drop(seat)).0 });
                 }
             });
         }
