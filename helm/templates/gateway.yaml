@@ -49,7 +49,8 @@ spec:
       containers:
         - {{ include "holdpoint.container" . | indent 10 | trim }}
           readinessProbe:
-            {{- include "holdpoint.probe" (list . "/readyz") | nindent 12 }}
+            {{- /* A database that is away would take every replica out of the Service, and reads with them. */}}
+            {{- include "holdpoint.probe" (list . (ternary "/healthz" "/readyz" (eq .Values.ledger.kind "postgres"))) | nindent 12 }}
             periodSeconds: 5
           # Nodes go on sending it new connections for a moment after the pod is deleted.
           lifecycle: { preStop: { sleep: { seconds: 5 } } }

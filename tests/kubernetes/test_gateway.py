@@ -134,6 +134,9 @@ def test_replicas_on_postgres_roll_and_keep_no_volume():
     )
     spec = namespace.get("deployment", RELEASE)["spec"]
     assert spec["strategy"]["rollingUpdate"]["maxUnavailable"] == 0
+    (gate,) = spec["template"]["spec"]["containers"]
+    assert gate["startupProbe"]["httpGet"]["path"] == "/readyz"
+    assert gate["readinessProbe"]["httpGet"]["path"] == "/healthz"
     assert not any("persistentVolumeClaim" in it for it in spec["template"]["spec"]["volumes"])
     assert namespace.get("poddisruptionbudget", RELEASE)["spec"]["maxUnavailable"] == 1
     eventually(lambda: len(pods(namespace)) >= 3, "three pods")
