@@ -8,11 +8,12 @@ use crate::action::Action;
 
 /// Owns the bytes that a decision cleared. It cannot be cloned, and sending takes it.
 #[derive(Debug)]
-pub struct Permit(Action);
+pub struct Permit(Box<Action>);
 
 impl Decision {
     /// `None` unless this decision is a `proceed` for this very action.
-    pub fn permit(self, action: Action) -> Option<Permit> {
+    pub fn permit(self, action: impl Into<Box<Action>>) -> Option<Permit> {
+        let action = action.into();
         (self.verdict() == Verdict::Proceed && self.digest == action.digest()).then_some(Permit(action))
     }
 }

@@ -52,7 +52,8 @@ impl Flight {
         let sending = self.gate.sending.clone();
         let attempt =
             Attempt { flight: self, claim, caller: Caller::Waiting(reply), line, cancelled: false, cutoff: None };
-        sending.spawn(attempt.run(permit, arrived, traces::dispatch()));
+        // A spawn would copy a bare future a dozen times.
+        sending.spawn(Box::pin(attempt.run(permit, arrived, traces::dispatch())));
         let (answered, courier) = answer.await.map_err(|_| precedent::unknown("Holdpoint failed meanwhile", false))?;
         courier.into_iter().for_each(Courier::arrive);
         answered
@@ -99,7 +100,7 @@ impl Flight {
 
     async fn witness(&mut self, outcome: &Outcome) {
         if let Some(witness) = &mut self.witness {
-            witness.see(outcome).await;
+            Box::pin(witness.see(outcome)).await;
         }
     }
 
@@ -157,7 +158,8 @@ impl Attempt {
         }
         let request = self.prepare(permit);
         arrived.inspect(|arrived| gate.metrics.added_latency.observe(arrived.elapsed().as_secs_f64()));
-        let ending = match self.attend(route.send(request, Traffic::Effect)).await {
+        let sent = self.attend(pin!(route.send(request, Traffic::Effect))).await;
+        let ending = match sent {
             Ok(Ok(response)) => self.follow(response).await,
             Ok(Err(failure)) if failure.unsent => Ending { unsent: Some(failure.cause), ..Outcome::NotRun.into() },
             Ok(Err(failure)) => Outcome::Unknown(failure.cause).into(),

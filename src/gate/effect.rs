@@ -36,7 +36,7 @@ use crate::{
 pub(super) struct Effect<'a> {
     gate: &'a Arc<Gate>,
     loaded: Arc<Loaded>,
-    action: Action,
+    action: Box<Action>,
     manner: Manner,
     ruling: Ruling,
     arrived: Instant,
@@ -82,16 +82,17 @@ enum Step {
 }
 
 impl<'a> Effect<'a> {
+    /// Boxed, since a future keeps two copies of what it is given.
     pub fn new(
         gate: &'a Arc<Gate>,
         loaded: Arc<Loaded>,
-        action: Action,
+        action: impl Into<Box<Action>>,
         manner: Manner,
         ruling: Ruling,
         arrived: std::time::Instant,
-    ) -> Self {
-        let arrived = arrived.into();
-        Self {
+    ) -> Box<Self> {
+        let (action, arrived) = (action.into(), arrived.into());
+        Box::new(Self {
             gate,
             loaded,
             action,
@@ -108,16 +109,17 @@ impl<'a> Effect<'a> {
             readings: None,
             opinions: None,
             warned: None,
-        }
+        })
     }
 
-    pub fn within(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn within(mut self: Box<Self>, patience: Duration) -> Box<Self> {
+        self.patience = patience;
+        self
     }
 
     /// Dropping this future, as a hang-up does, leaves the case open and sends nothing. `who` is `None` for a call of
     /// the gate's own.
-    pub async fn run(mut self, mut who: Option<Authenticated>) -> Answered {
+    pub async fn run(mut self: Box<Self>, mut who: Option<Authenticated>) -> Answered {
         let gate = self.gate;
         let line = gate.sessions.open(&self.action, &self.manner.dialect);
         let mut watching: Option<(Id, watch::Receiver<()>)> = None;
@@ -151,8 +153,8 @@ impl<'a> Effect<'a> {
                     Ok(()) => self.warned = report.owners_to_warn().cloned(),
                     Err(refusal) => break (refusal.about(self.action.digest(), self.case), None),
                 },
-                Step::Send(cleared) => return self.send(*cleared, line, watching.is_none()).await,
-                Step::Replay(earlier) => return self.replay(&earlier).await,
+                Step::Send(cleared) => return self.send(cleared, line, watching.is_none()).await,
+                Step::Replay(earlier) => return Box::pin(self.replay(&earlier)).await,
                 Step::Refuse(refusal, report) => break (refusal, report),
                 Step::Wait { refusal, report, .. } if self.arrived.elapsed() >= self.loaded.config.wait => {
                     break (refusal, report);
@@ -382,15 +384,16 @@ impl<'a> Effect<'a> {
     }
 
     async fn send(
-        self,
-        (route, decision, claim): (Option<Arc<Route>>, Decision, Claim),
+        self: Box<Self>,
+        cleared: Box<(Option<Arc<Route>>, Decision, Claim)>,
         line: Option<Line>,
         unheld: bool,
     ) -> Answered {
+        let (route, decision, claim) = *cleared;
         let witness = Witness::of(self.gate, &self.loaded, &self.action, &self.ruling.rules, &self.manner.dialect);
         let reader = Reader::of(&self.loaded, &self.action, claim.call());
         let permit = decision.permit(self.action).ok_or_else(no_permit)?;
-        let Some(route) = route else { return self.gate.grant(permit, claim).await };
+        let Some(route) = route else { return Box::pin(self.gate.grant(permit, claim)).await };
         let keep = self.loaded.config.limits.stored_answer;
         let flight = Flight { gate: self.gate.clone(), route, dialect: self.manner.dialect, keep, witness, reader };
         flight.dispatch(permit, claim, line, unheld.then_some(self.arrived)).await

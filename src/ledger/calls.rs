@@ -18,10 +18,11 @@ use crate::{
 
 /// The ledger's word that this call, and no other, may be sent. It cannot be cloned, and sending takes it.
 pub struct Claim {
-    pub(super) call: Call,
+    /// Boxed, like all that is large in a claim or a delivery: each future that they pass through has room for them.
+    pub(super) call: Box<Call>,
     written: Written,
     /// For the case that an unknown outcome opens.
-    pub(super) grounds: (Ruling, Report),
+    pub(super) grounds: Box<(Ruling, Report)>,
     /// An earlier attempt may have run, whatever becomes of this one.
     pub(super) resent: bool,
 }
@@ -88,7 +89,7 @@ impl Turn<'_> {
         let written = self.commit(&mut state, &Record::Call(change), attachment, Urgency::Now)?;
         drop(state);
         call.anchor(written.position);
-        Ok(Claim { call, written, grounds: (ruling.clone(), report.clone()), resent })
+        Ok(Claim { call: Box::new(call), written, grounds: Box::new((ruling.clone(), report.clone())), resent })
     }
 
     /// Records that a repeat of these calls has had its one warning.

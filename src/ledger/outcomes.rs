@@ -20,7 +20,7 @@ use crate::{
 
 /// A finished call whose answer has yet to reach its caller.
 pub struct Delivery {
-    call: Call,
+    call: Box<Call>,
     written: Written,
     /// An answer that is stored only if it gets lost.
     unsaved: Option<Answer>,
@@ -78,7 +78,7 @@ impl Ledger {
             return self.defer(call, |turn, call| turn.deliver(call));
         }
         let sealed = unsaved.and_then(|answer| self.identity.seal(call.id, &answer));
-        self.defer((call, sealed), |turn, (call, sealed)| turn.lose_answer(call.clone(), sealed.as_deref()))
+        self.defer((call, sealed), |turn, (call, sealed)| turn.lose_answer(Call::clone(call), sealed.as_deref()))
     }
 
     fn ending(&self, Claim { call, grounds, resent, .. }: Claim, outcome: Outcome) -> Ending {
@@ -96,7 +96,8 @@ impl Ledger {
 impl Turn<'_> {
     /// Settles an unknown call whose answer has turned up after all. `None` if it is no longer unknown.
     pub fn settle(&self, unknown: &Delivery, outcome: Outcome) -> Result<Option<Delivery>, Error> {
-        let mut ending = Ending::new(self, Call { lost: Some(false), ..unknown.call.clone() }, outcome, None);
+        let mut ending =
+            Ending::new(self, Box::new(Call { lost: Some(false), ..unknown.call().clone() }), outcome, None);
         let mut state = self.state.lock();
         if state.latest_of_unknown(&ending.call)? != Some(unknown.written.position) {
             return Ok(None);
@@ -116,8 +117,8 @@ impl Turn<'_> {
             let Some(call) = change.call.map(Cow::into_owned) else { continue };
             if call.state == CallState::Dispatching {
                 let report = change.report.map_or_else(|| Report::refusal(INTERRUPTED.into()), Cow::into_owned);
-                let grounds = Some((call.ruling(&report), report));
-                self.conclude(&mut Ending::new(self, call, Outcome::Unknown(INTERRUPTED.into()), grounds))?;
+                let grounds = Some(Box::new((call.ruling(&report), report)));
+                self.conclude(&mut Ending::new(self, call.into(), Outcome::Unknown(INTERRUPTED.into()), grounds))?;
             } else {
                 self.lose_answer(call, None)?;
             }
@@ -144,7 +145,7 @@ impl Turn<'_> {
     fn end(&self, state: &mut State, Ending { call, sealed, grounds, .. }: &mut Ending) -> Result<Written, Error> {
         let mut case = state.case_of(call);
         if let (None, Some((ruling, report))) =
-            (&case, grounds.as_ref().filter(|_| call.is_unknown() && call.is_stored()))
+            (&case, grounds.as_deref().filter(|_| call.is_unknown() && call.is_stored()))
         {
             call.case = Some(call.id);
             case = Some(Case::for_unknown(call, ruling.clone(), report.clone()));
@@ -191,16 +192,16 @@ const INTERRUPTED: &str = "Holdpoint stopped while it was being sent";
 
 /// A call as its outcome leaves it, with all that can be done before the ledger is locked.
 struct Ending {
-    call: Call,
+    call: Box<Call>,
     claimed_at: Timestamp,
     sealed: Option<String>,
     unsaved: Option<Answer>,
     /// For the case that an unknown outcome opens.
-    grounds: Option<(Ruling, Report)>,
+    grounds: Option<Box<(Ruling, Report)>>,
 }
 
 impl Ending {
-    fn new(ledger: &Ledger, mut call: Call, outcome: Outcome, grounds: Option<(Ruling, Report)>) -> Self {
+    fn new(ledger: &Ledger, mut call: Box<Call>, outcome: Outcome, grounds: Option<Box<(Ruling, Report)>>) -> Self {
         let (ended, mut unsaved) = match outcome {
             Outcome::Ran { status, answer, interim, succeeded, .. } => {
                 // An upstream's own replay tells of some earlier call, unless this one is being sent again.
@@ -213,7 +214,7 @@ impl Ending {
         };
         let claimed_at = call.since;
         call.end_as(ended, ledger.now());
-        if let Some((_, report)) = grounds.as_ref().filter(|_| call.is_unknown()) {
+        if let Some((_, report)) = grounds.as_deref().filter(|_| call.is_unknown()) {
             call.rules.clone_from(&report.rules);
         }
         let sealed = unsaved.take_if(|_| call.keeps_answer()).and_then(|answer| ledger.identity.seal(call.id, &answer));
