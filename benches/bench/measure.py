@@ -16,7 +16,7 @@ from statistics import median
 
 from bench.results import Figures
 from bench.scenarios import Call, Load, identified, opa_query, tool_call
-from bench.servers import LOAD_CORE, BenchError, Server, pinned
+from bench.servers import LOAD_CORE, PROXY_CORE, BenchError, Server, pinned
 
 SCRIPT = Path(__file__).with_name("load.lua")
 # Calls this large are counted out: too many of a timed run's would be cut off by its end.
@@ -114,9 +114,7 @@ def count_out(server: Server, wires: list[bytes], connections: int, expected: st
         return times
 
     before, began = server.cpu_seconds(), time.perf_counter()
-    with ThreadPoolExecutor(
-        connections, initializer=os.sched_setaffinity, initargs=(0, [LOAD_CORE])
-    ) as pool:
+    with threads_on(LOAD_CORE, connections) as pool:
         shares = pool.map(send, (wires[n::connections] for n in range(connections)))
         times = [each for share in shares for each in share]
     return sample_of(server, before, len(times), time.perf_counter() - began, median(times) * 1e6)
@@ -146,12 +144,17 @@ def receive(connection: socket.socket) -> tuple[HTTPResponse, str]:
 
 
 def fdatasync_us(folder: Path) -> float:
-    """The median time to sync a file that has just grown by a record."""
-    times = []
-    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
-        for _ in range(500):
-            file.write(b"r" * 1024)
-            start = time.perf_counter()
-            os.fdatasync(file)
-            times.append(time.perf_counter() - start)
-    return median(times) * 1e6
+    """The median time to sync a file that has just grown by a record, on the gate's core."""
+
+    def sync() -> float:
+        file.write(b"r" * 1024)
+        start = time.perf_counter()
+        os.fdatasync(file)
+        return time.perf_counter() - start
+
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as file, threads_on(PROXY_CORE, 1) as pool:
+        return pool.submit(lambda: median(sync() for _ in range(500))).result() * 1e6
+
+
+def threads_on(core: int, count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, initializer=os.sched_setaffinity, initargs=(0, [core]))
