@@ -52,14 +52,16 @@ pub struct Slice {
     amount: Amount,
 }
 
-#[derive(Default)]
-pub(super) struct Budgets(HashMap<(Caller, Arc<str>), Window>);
+/// A window is shared until it changes, so that a copy for the cache is quick.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Budgets(#[serde(with = "super::cache::pairs")] HashMap<(Caller, Arc<str>), Arc<Window>>);
 
 impl Ledger {
     /// Forgets what has left its window, under the longer of the rule's `per` then and now.
     pub fn tidy_budgets(&self, policy: &Policy) {
         let (mut state, now) = (self.state.lock(), self.now());
         state.budgets.0.retain(|(_, rule), window| {
+            let window = Arc::make_mut(window);
             let current = policy.rule_named(rule).and_then(|rule| rule.budget.as_ref());
             window.per = window.per.max(current.map(|budget| budget.per).unwrap_or_default());
             window.slide(now);
@@ -90,7 +92,7 @@ impl Turn<'_> {
     pub(super) fn carry_budgets(&self, segment: u32) -> Result<(), Error> {
         let mut state = self.state.lock();
         let resting = state.budgets.0.iter().filter(|(_, window)| window.segment <= segment);
-        let whole = |((caller, rule), window): (&(Caller, Arc<str>), &Window)| {
+        let whole = |((caller, rule), window): (&(Caller, Arc<str>), &Arc<Window>)| {
             let (caller, rule) = (caller.clone(), rule.clone());
             Record::Spending(Spending { caller, rule, per: window.per, slices: window.slices.clone() })
         };
@@ -139,7 +141,8 @@ impl Budgets {
     pub fn spend(&mut self, caller: &Caller, spend: &Spend, segment: u32) {
         let Spend { rule, payer, amount, per, at } = spend;
         let caller = payer.as_ref().unwrap_or(caller);
-        let window = self.0.entry((caller.clone(), rule.clone())).or_insert(Window { segment, ..Window::default() });
+        let new = || Arc::new(Window { segment, ..Window::default() });
+        let window = Arc::make_mut(self.0.entry((caller.clone(), rule.clone())).or_insert_with(new));
         window.per = *per;
         window.slide(*at);
         window.total += amount;
@@ -154,7 +157,7 @@ impl Budgets {
 
     pub fn refund(&mut self, caller: &Caller, spend: &Spend) {
         let caller = spend.payer.as_ref().unwrap_or(caller);
-        let Some(window) = self.0.get_mut(&(caller.clone(), spend.rule.clone())) else { return };
+        let Some(window) = self.0.get_mut(&(caller.clone(), spend.rule.clone())).map(Arc::make_mut) else { return };
         if let Some(slice) = window.slices.iter_mut().rfind(|slice| (slice.first..=slice.last).contains(&spend.at)) {
             let amount = (&spend.amount).min(&slice.amount).clone();
             slice.amount -= &amount;
@@ -165,7 +168,7 @@ impl Budgets {
     pub fn restore(&mut self, spending: &Spending, segment: u32) {
         let Spending { caller, rule, per, slices } = spending.clone();
         let total = slices.iter().fold(Amount::default(), |total, slice| &total + &slice.amount);
-        self.0.insert((caller, rule), Window { slices, total, per, segment });
+        self.0.insert((caller, rule), Arc::new(Window { slices, total, per, segment }));
     }
 
     fn spent(&self, caller: &Caller, charge: &Charge, now: Timestamp) -> Spent {
@@ -190,7 +193,7 @@ impl Budgets {
 /// How finely a window is cut.
 const SLICES: u32 = 256;
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Window {
     slices: VecDeque<Slice>,
     total: Amount,

@@ -40,11 +40,12 @@ pub struct Spent {
     pub call: Id,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Register {
     mandates: HashMap<Caller, Vec<Arc<SignedGrant>>>,
     tickets: HashMap<Digest, Vec<Arc<SignedGrant>>>,
     revoked: Arc<HashMap<GrantId, Vec<SignedWithdrawal>>>,
+    #[serde(with = "super::cache::pairs")]
     revocations_by: HashMap<Withdrawer, usize>,
     spent: HashMap<Digest, Spent>,
     /// Grows with every change.

@@ -4,6 +4,7 @@
 //! state after a crash is the state that the journal's last whole record left.
 
 mod budgets;
+mod cache;
 mod calls;
 mod cases;
 mod console;
@@ -35,6 +36,7 @@ use std::{
     time::Duration,
 };
 
+use cache::Cache;
 pub use calls::{Claim, Purpose};
 pub use history::History;
 pub use identity::Identity;
@@ -66,6 +68,8 @@ pub struct Ledger {
     on_case: Box<OnCase>,
     /// Only where the ledger is shared.
     replica: Option<Arc<Replica>>,
+    /// Only where it is not: a replica's state may rest on records that never become durable.
+    cache: Option<Arc<Cache>>,
 }
 
 pub struct Settings {
@@ -121,11 +125,13 @@ impl Ledger {
         let Settings { data_dir, journal: options, on_case, .. } = settings;
         let lock = Identity::lock(&data_dir)?;
         shared::refuse_copy(&data_dir)?;
-        let (identity, mut state) = (Identity::open(&data_dir, lock)?, State::create(&data_dir)?);
-        let journal = Journal::open(&data_dir.join(JOURNAL), identity.key(), options, |it, at| state.replay(it, at))?;
-        let ledger = Self::new(journal, state, identity, on_case, None);
+        let identity = Identity::open(&data_dir, lock)?;
+        let cache = Cache::new(&data_dir, &identity);
+        let (journal, state) = cache.start(&identity, options)?;
+        let ledger = Arc::new(Self { cache: Some(cache), ..Self::new(journal, state, identity, on_case, None) });
         ledger.blocking_turn()?.settle_interrupted()?;
         ledger.journal.sync()?;
+        ledger.save_cache();
         Ok(ledger)
     }
 
@@ -190,6 +196,7 @@ impl Ledger {
     pub fn close(&self) {
         self.replica.iter().for_each(|replica| replica.leave());
         self.journal.close();
+        self.save_cache();
     }
 
     fn new(
@@ -198,9 +205,9 @@ impl Ledger {
         identity: Identity,
         on_case: Box<OnCase>,
         replica: Option<Arc<Replica>>,
-    ) -> Arc<Self> {
+    ) -> Self {
         let held_tools = state.pins.held.clone();
-        Arc::new(Self { journal, state: Mutex::new(state), identity, held_tools, on_case, replica })
+        Self { journal, state: Mutex::new(state), identity, held_tools, on_case, replica, cache: None }
     }
 
     fn attachment(&self, stored: Option<Stored>) -> Result<Option<Vec<u8>>, Error> {

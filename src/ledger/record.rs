@@ -286,8 +286,11 @@ pub enum Stored {
 impl Record<'static> {
     /// Reads a record that changes the ledger's state; `None` for one that only tells of something.
     pub fn stateful(entry: &Entry<'_>) -> Result<Option<Self>, serde_json::Error> {
-        let text = entry.record;
-        Ok(Some(match entry.kind {
+        Self::parse(entry.kind, entry.record)
+    }
+
+    pub(super) fn parse(kind: &str, text: &str) -> Result<Option<Self>, serde_json::Error> {
+        Ok(Some(match kind {
             "call" => Self::Call(serde_json::from_str(text)?),
             "case" => Self::Case(serde_json::from_str(text)?),
             "delivered" => Self::Delivered(serde_json::from_str(text)?),

@@ -22,8 +22,9 @@ use crate::{
 };
 
 impl Ledger {
-    /// Forgets what has run out in memory. Cheap enough to call every second.
+    /// Keeps the cache fresh, and forgets what has run out in memory. Cheap enough to call every second. Blocks.
     pub fn tidy(&self) {
+        self.refresh_cache();
         let (mut state, now) = (self.state.lock(), self.now());
         state.watchers.retain(|_, sender| sender.receiver_count() > 0);
         state.rejections.retain(|_, (order, _)| now < order.expires_at());
@@ -56,6 +57,7 @@ impl Ledger {
             self.journal.sync()?;
             // A turn keeps a replica's own thread from doing the same just then.
             self.blocking_turn().and_then(|_turn| self.remove_noted())?;
+            self.refresh_cache();
         }
         Ok(())
     }
@@ -63,7 +65,7 @@ impl Ledger {
     /// Drops the segments whose removal is durable, and gives the oldest one that stays.
     pub(super) fn remove_noted(&self) -> Result<u32, Error> {
         let (kept, mut state) = (self.journal.remove_noted()?, self.state.lock());
-        state.index.expire(kept);
+        state.expire(kept);
         state.grants.forget(self.journal.latest());
         Ok(kept)
     }

@@ -11,11 +11,13 @@ use std::{
 };
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::{
     Error,
     budgets::Budgets,
+    cache::is_reread,
     filing::Filing,
     grants::Register,
     index::{Index, Name},
@@ -28,8 +30,15 @@ use crate::{
     authority::{SignedOrder, Verb},
 };
 
+/// Its folder in `data_dir`.
+pub(super) const INDEX: &str = "index";
+
 pub(super) struct State {
     pub index: Index,
+    /// False once a record was applied only in part.
+    pub whole: bool,
+    /// The records that a start from the cache applies again, in order.
+    pub reread: Vec<Position>,
     /// Calls that are being sent, or whose answer is on its way to the caller.
     pub active: HashMap<Id, Active>,
     /// By intent, those that are still being sent although their caller has left. They may yet turn out not to have
@@ -59,7 +68,7 @@ pub(super) struct State {
     pub watchers: HashMap<Id, watch::Sender<()>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Active {
     pub record: Position,
     pub owner: Option<Id>,
@@ -76,7 +85,7 @@ pub(super) struct OpenCase {
 }
 
 /// The right to continue one interim result.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Interim {
     pub call: Id,
     pub guarded: bool,
@@ -99,12 +108,14 @@ impl State {
     const RECENTLY_CLOSED: usize = 200;
 
     pub fn create(data_dir: &Path) -> Result<Self, Error> {
-        Ok(Self::new(Index::create(&data_dir.join("index"))?))
+        Ok(Self::new(Index::create(&data_dir.join(INDEX))?))
     }
 
     pub fn new(index: Index) -> Self {
         Self {
             index,
+            whole: true,
+            reread: Vec::new(),
             active: HashMap::new(),
             abandoned: HashMap::new(),
             unverified: HashMap::new(),
@@ -145,6 +156,8 @@ impl State {
     }
 
     pub fn apply(&mut self, record: &Record<'_>, position: Position, reader: &Reader) -> Result<(), Error> {
+        let whole = std::mem::take(&mut self.whole);
+        self.reread.extend(is_reread(record).then_some(position));
         self.apply_notices(record);
         self.console.apply(record, position.segment);
         self.grants.apply(record);
@@ -184,7 +197,14 @@ impl State {
             | Record::Notifiers(_)
             | Record::Notice(_) => {}
         }
+        self.whole = whole;
         Ok(())
+    }
+
+    /// Forgets the positions in earlier segments.
+    pub fn expire(&mut self, first_live_segment: u32) {
+        self.index.expire(first_live_segment);
+        self.reread.retain(|position| position.segment >= first_live_segment);
     }
 
     pub fn retire(&mut self, call: Id) {
@@ -304,7 +324,7 @@ impl Interim {
 }
 
 impl Entry<'_> {
-    fn name(&self) -> Name {
+    pub fn name(&self) -> Name {
         let with_leg = |parts: &[&[u8]], leg: &Option<Digest>| {
             Digest::of_parts(parts.iter().copied().chain(leg.as_ref().map(|leg| &leg.as_bytes()[..])))
         };

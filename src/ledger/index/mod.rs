@@ -1,9 +1,10 @@
-//! A map from names to the latest journal record about each, refilled from the journal at every start.
+//! A map from names to the latest journal record about each, refilled at every start from its copy or the journal.
 //!
 //! Recent names are in a hash map. A full map is frozen as a *run*, which a background thread moves into sled, and
 //! Bloom filters keep misses away from sled. A *generation* is one sled database of consecutive runs. Only whole runs
 //! and generations are dropped, because deleting keys from sled frees no disk and takes much memory.
 
+mod copy;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use std::{
 
 use fastbloom::BloomFilter;
 
+pub use self::copy::{RunFile, Snapshot};
 use self::store::{Contents, Job, Store, Worker};
 use super::journal::Position;
 
@@ -29,6 +31,8 @@ pub type Name = [u8; 16];
 pub struct Index {
     dir: PathBuf,
     run_names: usize,
+    /// Whether each run gets a file, which outlasts the process.
+    copies: bool,
     /// Keyed, so that nobody can pick names that pass the filters.
     hasher: RandomState,
     recent: HashMap<Name, Position>,
@@ -51,9 +55,14 @@ pub struct Error {
 impl Index {
     /// Starts an empty index, throwing away whatever is at `dir` unread.
     pub fn create(dir: &Path) -> Result<Self, Error> {
-        clear(dir).map_err(|cause| Error { path: dir.to_owned(), cause: cause.to_string() })?;
-        // As many as a hash table of 32k slots holds.
-        Self::with_run_names(dir, 28 << 10)
+        let cleared = remove(dir).and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(dir));
+        cleared.map_err(|cause| Error::at(dir, cause))?;
+        Self::with_run_names(dir, RUN_NAMES)
+    }
+
+    /// For an index that a later start may [restore](Self::restore).
+    pub fn with_copies(self) -> Self {
+        Self { copies: true, ..self }
     }
 
     /// Another empty index, to take this one's place.
@@ -71,14 +80,9 @@ impl Index {
 
     /// Waits only if sled is several runs behind, as it can be during a rebuild.
     pub fn put(&mut self, name: Name, position: Position) {
-        self.next_run.last_segment = self.next_run.last_segment.max(position.segment);
-        if self.recent.insert(name, position).is_none() {
-            let hash = self.hasher.hash_one(name);
-            self.next_run.filter.insert_hash(hash);
-            self.current.filter.insert_hash(hash);
-            if self.recent.len() >= self.run_names {
-                self.freeze();
-            }
+        self.insert(name, position);
+        if self.recent.len() >= self.run_names {
+            self.freeze(None);
         }
     }
 
@@ -88,26 +92,33 @@ impl Index {
         // Oldest first, so that dropping a run never uncovers an earlier position of one of its names.
         loop {
             let runs = &mut self.older.front_mut().unwrap_or(&mut self.current).runs;
-            while runs.pop_front_if(|run| run.outline.last_segment < first_live_segment).is_some() {}
+            while let Some(run) = runs.pop_front_if(|run| run.outline.last_segment < first_live_segment) {
+                self.worker.send(Job::Delete(run.contents, self.dir.clone()));
+            }
             let Some(generation) = self.older.pop_front_if(|generation| generation.runs.is_empty()) else { return };
             self.worker.send(Job::Discard(generation.store));
         }
     }
 
+    #[cfg(test)]
+    pub fn end_run(&mut self) {
+        self.freeze(None);
+    }
+
     fn with_run_names(dir: &Path, run_names: usize) -> Result<Self, Error> {
-        let failed = |cause: io::Error| Error { path: dir.to_owned(), cause: cause.to_string() };
         let current = Generation::new(dir, run_names);
         current.store.open()?;
         Ok(Self {
             dir: dir.to_owned(),
             run_names,
+            copies: false,
             hasher: RandomState::new(),
             recent: HashMap::new(),
             next_run: Outline::new(run_names),
             current,
             older: VecDeque::new(),
             first_live_segment: 0,
-            worker: Worker::spawn().map_err(failed)?,
+            worker: Worker::spawn().map_err(|cause| Error::at(dir, cause))?,
         })
     }
 
@@ -123,11 +134,21 @@ impl Index {
         Ok(None)
     }
 
-    fn freeze(&mut self) {
+    fn insert(&mut self, name: Name, position: Position) {
+        self.next_run.last_segment = self.next_run.last_segment.max(position.segment);
+        if self.recent.insert(name, position).is_none() {
+            let hash = self.hasher.hash_one(name);
+            self.next_run.filter.insert_hash(hash);
+            self.current.filter.insert_hash(hash);
+        }
+    }
+
+    /// `file` is the one that the run was read from, if it was.
+    fn freeze(&mut self, file: Option<RunFile>) {
         let names = mem::replace(&mut self.recent, HashMap::with_capacity(self.run_names));
         let outline = mem::replace(&mut self.next_run, Outline::new(self.run_names));
-        let contents = Arc::new(Contents::new(self.current.frozen, names));
-        self.worker.send(Job::Write(Arc::clone(&self.current.store), Arc::clone(&contents)));
+        let contents = Arc::new(Contents::new(self.current.frozen, names, file, self.copies));
+        self.worker.send(Job::Write(Arc::clone(&self.current.store), Arc::clone(&contents), self.dir.clone()));
         self.current.runs.push_back(Run { outline, contents });
         self.current.frozen += 1;
         if self.current.frozen == RUNS_PER_GENERATION {
@@ -136,6 +157,8 @@ impl Index {
     }
 }
 
+/// As many as a hash table of 32k slots holds.
+const RUN_NAMES: usize = 28 << 10;
 const RUNS_PER_GENERATION: u8 = 32;
 
 struct Generation {
@@ -171,12 +194,17 @@ impl Outline {
     }
 }
 
-fn clear(dir: &Path) -> io::Result<()> {
-    match fs::symlink_metadata(dir) {
-        Ok(found) if found.is_dir() => fs::remove_dir_all(dir)?,
-        Ok(_) => fs::remove_file(dir)?,
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
-        Err(cause) => return Err(cause),
+impl Error {
+    fn at(path: &Path, cause: impl ToString) -> Self {
+        Self { path: path.to_owned(), cause: cause.to_string() }
     }
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    match fs::symlink_metadata(path) {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(cause) => Err(cause),
+    }
 }

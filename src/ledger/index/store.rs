@@ -11,7 +11,7 @@ use std::{
 
 use arc_swap::ArcSwapOption;
 
-use super::{Error, Name, Position};
+use super::{Error, Name, Position, RunFile};
 use crate::action::Id;
 
 /// One generation's sled database, which is deleted on drop.
@@ -28,10 +28,15 @@ pub struct Contents {
     number: u8,
     /// Until they are all in sled.
     in_memory: ArcSwapOption<HashMap<Name, Position>>,
+    /// Set before they leave memory.
+    file: OnceLock<Option<RunFile>>,
 }
 
 pub enum Job {
-    Write(Arc<Store>, Arc<Contents>),
+    /// Into sled, and into a file in this folder.
+    Write(Arc<Store>, Arc<Contents>, PathBuf),
+    /// The run's file in this folder.
+    Delete(Arc<Contents>, PathBuf),
     /// Closing and deleting a database is too slow for the caller's thread.
     Discard(Arc<Store>),
 }
@@ -92,7 +97,7 @@ impl Store {
     }
 
     fn failed(&self, cause: impl ToString) -> Error {
-        Error { path: self.path.clone(), cause: cause.to_string() }
+        Error::at(&self.path, cause)
     }
 }
 
@@ -105,8 +110,17 @@ impl Drop for Store {
 }
 
 impl Contents {
-    pub fn new(number: u8, names: HashMap<Name, Position>) -> Self {
-        Self { number, in_memory: ArcSwapOption::from_pointee(names) }
+    pub fn new(number: u8, names: HashMap<Name, Position>, file: Option<RunFile>, wants_file: bool) -> Self {
+        let file = if file.is_none() && wants_file { OnceLock::new() } else { file.into() };
+        Self { number, in_memory: ArcSwapOption::from_pointee(names), file }
+    }
+
+    /// Whoever asks first writes it.
+    pub fn file(&self, dir: &Path) -> Option<RunFile> {
+        *self.file.get_or_init(|| {
+            let written = RunFile::write(dir, &*self.in_memory.load_full()?);
+            written.inspect_err(|error| tracing::warn!(%error, "cannot copy part of the index")).ok()
+        })
     }
 }
 
@@ -116,11 +130,14 @@ impl Worker {
         let thread = thread::Builder::new().name("index".into()).spawn(move || {
             for job in jobs {
                 match job {
-                    Job::Write(store, run) => {
+                    Job::Write(store, run, dir) => {
+                        run.file(&dir);
                         if let Err(error) = store.write(&run) {
                             tracing::warn!(%error, "keeping part of the index in memory");
                         }
                     }
+                    // Whatever stays behind goes at the next start.
+                    Job::Delete(run, dir) => drop(run.file(&dir).map(|file| fs::remove_file(file.path(&dir)))),
                     Job::Discard(store) => drop(store),
                 }
             }
@@ -145,7 +162,7 @@ impl Drop for Worker {
 
 const WAITING_RUNS: usize = 2;
 const BUCKET_BITS: u16 = 11;
-const ENTRY: usize = size_of::<Name>() + 16;
+pub const ENTRY: usize = size_of::<Name>() + 16;
 
 /// sled splits a page in two once it has more than twice this many keys.
 const KEYS_PER_PAGE: usize = 8;
@@ -167,13 +184,13 @@ fn key(run: u8, bucket: u16) -> [u8; 3] {
     [run, high, low]
 }
 
-fn encode(name: &Name, position: &Position, out: &mut Vec<u8>) {
+pub fn encode(name: &Name, position: &Position, out: &mut Vec<u8>) {
     let packed = u128::from(position.segment) << 96 | u128::from(position.offset) << 32 | u128::from(position.len);
     out.extend_from_slice(name);
     out.extend_from_slice(&packed.to_be_bytes());
 }
 
-fn decode(bytes: &[u8]) -> Option<Position> {
+pub fn decode(bytes: &[u8]) -> Option<Position> {
     let packed = u128::from_be_bytes(bytes.try_into().ok()?);
     Some(Position { segment: (packed >> 96) as u32, offset: (packed >> 32) as u64, len: packed as u32 })
 }

@@ -79,6 +79,23 @@ impl Cursor {
         Self::new(Some(dir.to_owned()), disk::segment_path(dir, segment), segment)
     }
 
+    /// Shows `visit` the records of one segment, until it says to stop.
+    pub(super) fn read_segment(
+        dir: &Path,
+        segment: u32,
+        closed: bool,
+        mut visit: impl FnMut(&Entry) -> Result<bool, String>,
+    ) -> Result<(), Error> {
+        let mut cursor = Self::at_segment(dir, segment)?;
+        while let Some(entry) = cursor.next()? {
+            // Reading on to the next segment's first record proves that nothing was cut off this one.
+            if entry.placed.end.segment > segment || !visit(&entry).map_err(|cause| cursor.damage(cause))? {
+                return Ok(());
+            }
+        }
+        if closed { Err(cursor.damage("the journal ends here, too early")) } else { Ok(()) }
+    }
+
     /// Where the intact part ends, once [`Self::next`] has returned `None`.
     pub(super) fn place(&self) -> Position {
         self.place

@@ -182,6 +182,11 @@ pub fn write(
     (hash, Placed { record, attachments: spans, end: start.span(out.len() - base, 0) })
 }
 
+/// The `type` of a record that was read back by its position.
+pub fn kind_of(record: &str) -> Option<&str> {
+    head(record).map(|(_, kind)| kind)
+}
+
 const HASH: &str = r#"{"hash":""#;
 const RECORD: &str = r#"","record":"#;
 const TYPE: &str = r#""type":""#;

@@ -160,7 +160,7 @@ impl Mirror {
         journal: &Journal,
         visit: impl FnMut(&Entry, &Reader) -> Result<(), String>,
     ) -> Result<Reread, Error> {
-        let history = recover::replay(&Reader::new(journal.reader.dir())?, &self.key, visit)?;
+        let history = recover::replay(&Reader::new(journal.reader.dir())?, &self.key, None, visit)?;
         self.writer.reopen(history.end).map(|()| Reread(history))
     }
 

@@ -4,6 +4,7 @@
 
 mod anchor;
 mod backward;
+mod bookmark;
 mod cursor;
 mod disk;
 mod line;
@@ -22,10 +23,11 @@ use std::{cell::RefCell, fs, path::Path, sync::Arc, thread::JoinHandle};
 
 pub use anchor::{Anchor, settle, verify_anchored};
 pub use backward::read_backwards;
+pub use bookmark::Bookmark;
 pub use cursor::Cursor;
 pub use disk::segment_path;
 use jiff::{SignedDuration, Timestamp};
-pub use line::Entry;
+pub use line::{Entry, kind_of};
 pub use mirror::{Chunk, Mirror, chunks_after};
 use parking_lot::Mutex;
 pub use queue::MAX_BACKLOG;
@@ -159,18 +161,13 @@ impl Journal {
     pub fn scan(&self, segment: u32, mut visit: impl FnMut(&Entry) -> Result<(), String>) -> Result<(), Error> {
         self.sync()?;
         let end = self.end();
-        let mut cursor = Cursor::at_segment(self.reader.dir(), segment)?;
-        while let Some(entry) = cursor.next()? {
-            // Reading on to the next segment's first record proves that nothing was cut off this one.
-            let place = entry.placed.end;
-            if place.segment > segment || place > end {
-                return Ok(());
+        Cursor::read_segment(self.reader.dir(), segment, segment < end.segment, |entry| {
+            let within = entry.placed.end <= end;
+            if within && !entry.is_mark() {
+                visit(entry)?;
             }
-            if !entry.is_mark() {
-                visit(&entry).map_err(|cause| cursor.damage(cause))?;
-            }
-        }
-        if segment < end.segment { Err(cursor.damage("the journal ends here, too early")) } else { Ok(()) }
+            Ok(within)
+        })
     }
 
     /// Queues a signed note that the oldest closed segment goes. A power cut may keep a later line and lose an earlier
@@ -230,7 +227,7 @@ impl Journal {
     ) -> Result<(Self, Writer<D>), Error> {
         let lock = disk::lock(dir)?;
         let mut reader = Reader::new(dir)?;
-        let history = recover::replay(&reader, &key.public(), visit)?;
+        let history = recover::replay(&reader, &key.public(), options.bookmark.as_ref(), visit)?;
         let (file, end) = (recover::reopen(&disk, dir, history.end)?, history.end);
         let shared = Arc::new(Shared::new(history, key, &options));
         reader.follow(Arc::clone(&shared));

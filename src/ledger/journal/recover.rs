@@ -3,9 +3,10 @@
 use std::{collections::VecDeque, fs::File, path::Path};
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    Cursor, Entry, Error, Position, Reader, cursor,
+    Bookmark, Cursor, Entry, Error, Position, Reader, cursor,
     disk::{self, Disk},
     marks::{self, Claimed, Header},
     types::At as _,
@@ -13,7 +14,7 @@ use super::{
 use crate::{action::Digest, evidence::PublicKey};
 
 /// What the journal must know of its records in order to add the next.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct History {
     pub end: Position,
     pub seq: u64,
@@ -81,20 +82,22 @@ impl History {
     }
 }
 
-/// Verifies the journal without changing it.
+/// Verifies the journal without changing it. With a bookmark, `visit` sees only what follows that.
 pub fn replay(
     reader: &Reader,
     key: &PublicKey,
+    bookmark: Option<&Bookmark>,
     mut visit: impl FnMut(&Entry, &Reader) -> Result<(), String>,
 ) -> Result<History, Error> {
     let dir = reader.dir();
-    let mut history = History::starting_at(1);
-    let mut cursor = match Cursor::open(dir) {
-        Err(Error::Empty(_)) => return Ok(history),
-        opened => opened?,
+    let (mut history, mut cursor) = match bookmark {
+        Some(bookmark) => bookmark.reach(dir)?,
+        None => match Cursor::open(dir) {
+            Err(Error::Empty(_)) => return Ok(History::starting_at(1)),
+            opened => opened.map(|cursor| (History::starting_at(cursor.place().segment), cursor))?,
+        },
     };
-    history.end = cursor.place();
-    let oldest = history.end.segment;
+    let oldest = bookmark.map_or(history.end.segment, |bookmark| bookmark.segments().0);
     let damage = |segment, line, cause| Error::Damaged { path: disk::segment_path(dir, segment), line, cause };
     // The chain lets the last signature vouch for all before it, and checking each would take seconds.
     let mut last_checkpoint = None;
@@ -107,7 +110,7 @@ pub fn replay(
     }
     if let Some((claimed, segment, line)) = last_checkpoint {
         claimed.check(key).map_err(|cause| damage(segment, line, cause))?;
-    } else if history.appended.is_some() {
+    } else if history.appended.is_some() && bookmark.is_none() {
         return Err(cursor.damage(marks::UNSIGNED));
     }
     marks::check_start(oldest, history.first_segment).map_err(|cause| damage(oldest, 1, cause))?;

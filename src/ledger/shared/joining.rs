@@ -108,7 +108,7 @@ async fn start(postgres: Arc<Postgres>, settings: Settings) -> Result<(Driver, D
     let (journal, mirror, state) = open_copy(&data_dir, &identity, Options { clock, ..options })?;
     let (marked, predecessor) = (Marker { generation, replica: Some(replica.id) }, marker.and_then(|it| it.replica));
     Marker { generation: marked.generation.clone(), replica: predecessor }.write(&data_dir)?;
-    let ledger = Ledger::new(journal, state, identity, on_case, Some(replica.clone()));
+    let ledger = Arc::new(Ledger::new(journal, state, identity, on_case, Some(replica.clone())));
     let mut driver = Driver::new(ledger, replica, mirror, postgres, predecessor);
     loop {
         match driver.connect().await {
