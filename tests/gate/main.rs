@@ -43,6 +43,7 @@ mod receipts;
 mod replay;
 mod replicas;
 mod requests;
+mod restarts;
 mod rules;
 mod scan;
 mod secrets;
