@@ -58,6 +58,7 @@ use std::process::ExitCode;
 
 pub use args::{ConfigArg, JsonArg, KeyArg};
 use clap::Parser;
+pub use inject::Manifests;
 pub use starter::{LocalGate, set_for_agent};
 pub use terminal::{note, say, say_json, visible};
 pub use token::TokenArg;

@@ -81,7 +81,7 @@ impl From<ProbeError> for Findings {
     }
 }
 
-pub(super) struct Reader<'a> {
+pub struct Reader<'a> {
     pub collector: &'a Collector,
     pub probe: &'a Probe,
     pub challenge: &'a Challenge,

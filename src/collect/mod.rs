@@ -17,8 +17,7 @@ use std::{collections::HashMap, sync::Arc};
 use bytes::Bytes;
 pub use challenge::Challenge;
 pub use check_runs::Page as CheckRuns;
-use findings::Reader;
-pub use findings::{Findings, Observation};
+pub use findings::{Findings, Observation, Reader};
 pub use jwks::fetch_keys;
 
 use crate::{

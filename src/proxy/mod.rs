@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use bridge::{Hello, serve_bridges};
 use bytes::Bytes;
-pub use forward::{Authority, Forward, Network, Redirection, Tunnel, Visit};
+pub use forward::{Authority, Forward, Network, Opening, Redirection, Tunnel, Visit, read_opening};
 pub use guard::check_host;
 use http::{Request, Response, Uri, uri::PathAndQuery};
 use hyper::body::Incoming;

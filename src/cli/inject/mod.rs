@@ -13,7 +13,8 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 
-use self::{sidecar::Sidecar, splice::Manifests};
+use self::sidecar::Sidecar;
+pub use self::splice::Manifests;
 use super::{note, operator::Declined, say, visible};
 use crate::config::read_text;
 

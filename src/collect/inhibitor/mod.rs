@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, Method, header};
 pub use prompt::Prompt;
+pub use reply::read as read_reply;
 use tokio::sync::Semaphore;
 
 use super::{

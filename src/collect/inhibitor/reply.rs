@@ -5,7 +5,7 @@ use serde::Deserialize;
 use crate::config::{Inhibitor, Scoring};
 
 /// The score and the model's reason. `sent` is the prompt's length in bytes.
-pub(super) fn read(body: &[u8], sent: usize, settings: &Inhibitor) -> Result<(f64, String), &'static str> {
+pub fn read(body: &[u8], sent: usize, settings: &Inhibitor) -> Result<(f64, String), &'static str> {
     const MAX_REASON: usize = 400;
     let Completion { choices: [choice], usage } =
         serde_json::from_slice(body).map_err(|_| "its reply is not one chat completion")?;

@@ -20,7 +20,7 @@ use hyper_util::rt::TokioIo;
 use parking_lot::RwLock;
 use tokio::{net::TcpStream, sync::OnceCell};
 use tower::BoxError;
-pub use tunnel::{Tunnel, Visit};
+pub use tunnel::{Opening, Tunnel, Visit, read_opening};
 
 use super::{
     Peer, Proxy, Server, admit,

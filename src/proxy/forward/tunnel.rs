@@ -156,7 +156,8 @@ impl Forward {
     }
 }
 
-pub(super) enum Opening {
+#[derive(Debug, PartialEq)]
+pub enum Opening {
     /// With the server's name.
     Tls(Option<String>),
     Http,
@@ -170,7 +171,7 @@ pub(super) fn replay(start: Vec<u8>, agent: impl Stream) -> impl Stream {
 }
 
 /// Reads on into `start` until it shows which protocol the agent speaks.
-pub(super) async fn read_opening(agent: &mut impl Stream, start: &mut Vec<u8>) -> Result<Opening, BoxError> {
+pub async fn read_opening(agent: &mut impl Stream, start: &mut Vec<u8>) -> Result<Opening, BoxError> {
     const TLS_HANDSHAKE: u8 = 22;
     const LONGEST: usize = 64 << 10;
     let (mut acceptor, mut seen) = (Acceptor::default(), 0);

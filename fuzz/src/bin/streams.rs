@@ -1,0 +1,3 @@
+#![no_main]
+
+holdpoint_fuzz::target!(streams);
