@@ -178,6 +178,15 @@ impl<'de> Deserialize<'de> for Text {
 /// An untagged enum would lose the places in the file.
 struct TextVisitor;
 
+/// The usual error would quote what may be a secret.
+macro_rules! typed {
+    ($($visit:ident: $type:ty),*) => {$(
+        fn $visit<E: de::Error>(self, _: $type) -> Result<Text, E> {
+            Err(E::custom("YAML takes this for a number or a boolean: put it in quotes"))
+        }
+    )*};
+}
+
 impl<'de> de::Visitor<'de> for TextVisitor {
     type Value = Text;
 
@@ -188,6 +197,8 @@ impl<'de> de::Visitor<'de> for TextVisitor {
     fn visit_str<E>(self, text: &str) -> Result<Text, E> {
         Ok(Text::Written(text.into()))
     }
+
+    typed!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
 
     fn visit_map<A: de::MapAccess<'de>>(self, keys: A) -> Result<Text, A::Error> {
         Kept::deserialize(de::value::MapAccessDeserializer::new(keys)).map(Text::Kept)

@@ -206,7 +206,7 @@ impl Rounds<'_> {
             let (question, max_age) = (due.demand.question(due.asked), due.demand.thresholds.max_age);
             let (gate, loaded, action) = (gate.clone(), loaded.clone(), action.clone());
             let inquiry = Inquiry { gate, loaded, action, challenge, question, max_age };
-            self.running.insert(question, self.tasks.spawn(inquiry.run()));
+            self.running.insert(question, self.tasks.spawn(Arc::new(inquiry).run()));
         }
         Ok(())
     }

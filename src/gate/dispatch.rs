@@ -67,9 +67,8 @@ impl Flight {
         caller: &mut Caller,
         unrecorded: impl Fn() -> Box<Refusal>,
     ) -> Result<Delivery, Error> {
-        const PATIENCE: Duration = Duration::from_secs(20);
         let give_up = async {
-            sleep(PATIENCE).await;
+            sleep(OUTAGE_PATIENCE).await;
             Box::pin(refuse(std::mem::replace(caller, Caller::Gone), &self.dialect, unrecorded())).await;
             self.gate.stopping.cancelled().await;
         };
@@ -121,6 +120,8 @@ impl Flight {
     }
 }
 
+/// How long an answer waits for a shared ledger that is away.
+pub(super) const OUTAGE_PATIENCE: Duration = Duration::from_secs(20);
 /// How long an answer may take to arrive whole before it is passed on in pieces.
 const LINGER: Duration = Duration::from_millis(20);
 /// How long a server has to answer a call that was cancelled. Some never do.

@@ -23,15 +23,18 @@ pub(super) struct Inquiry {
     pub max_age: Duration,
 }
 
+/// An earlier fail that stands in for a run, and the time until which it will.
+type Recalled = (Arc<Receipt>, jiff::Timestamp);
+
 impl Inquiry {
-    pub async fn run(self) {
+    pub async fn run(self: Arc<Self>) {
         let Some(collector) = self.loaded.config.collectors.get(&self.challenge.collector) else { return };
         if let Err(error) = self.conduct(collector).await {
             tracing::error!(%error, case = %self.challenge.case, collector = &*collector.name, "cannot record a collector");
         }
     }
 
-    async fn conduct(&self, collector: &Collector) -> Result<(), Error> {
+    async fn conduct(self: &Arc<Self>, collector: &Collector) -> Result<(), Error> {
         // Reading GitHub again decides nothing anew, but running a flaky check again does.
         if !matches!(collector.job, Job::Check(..)) || collector.observers.is_empty() {
             return self.conclude(self.ask(collector).await?, None).await;
@@ -43,7 +46,7 @@ impl Inquiry {
         let until = fail.observed_at.checked_add(collector.retry_after).unwrap_or(jiff::Timestamp::MAX);
         let (source, observed_at) = (Some(fail.source.clone()), Some(fail.observed_at));
         let observed = vec![Observation { source, observed_at, ..Observation::new(&fail.issuer, Verdict::Fail) }];
-        self.conclude(Findings { observed, ..Findings::default() }, Some((&fail, until))).await
+        self.conclude(Findings { observed, ..Findings::default() }, Some((fail, until))).await
     }
 
     async fn ask(&self, collector: &Collector) -> Result<Findings, Error> {
@@ -73,29 +76,32 @@ impl Inquiry {
         }
     }
 
-    /// `recalled` is the earlier fail that stood in for a run, and the time until which it will.
-    async fn conclude(
-        &self,
-        mut findings: Findings,
-        recalled: Option<(&Receipt, jiff::Timestamp)>,
-    ) -> Result<(), Error> {
-        let turn = self.turn().await;
+    /// A fail must not get lost with its group, or the check could be tried again at once.
+    async fn conclude(self: &Arc<Self>, findings: Findings, recalled: Option<Recalled>) -> Result<(), Error> {
+        let concluded =
+            self.gate.ledger.insist((self.clone(), findings, recalled), |turn, (inquiry, findings, recalled)| {
+                inquiry.record(turn, findings, recalled.as_ref())
+            });
+        concluded.await.map(drop)
+    }
+
+    fn record(&self, turn: &Turn<'_>, findings: &mut Findings, recalled: Option<&Recalled>) -> Result<(), Error> {
         let on_file = recalled.is_some_and(|(fail, _)| self.challenge.subjects.iter().any(|it| fail.is_about(it)));
-        let mut passes = if on_file { Vec::new() } else { self.file(&turn, &mut findings)? };
+        let mut passes = if on_file { Vec::new() } else { self.file(turn, findings)? };
         let state = findings.state();
         if state == RunState::Reported {
             passes.extend(self.challenge.receipts.iter().map(|receipt| receipt.id));
         }
         let Challenge { case, collector, round, .. } = &self.challenge;
         let recalled = recalled.map(|(_, until)| format!("it failed before, and is not run again until {until:.0}"));
-        let (detail, result) = (findings.fault.or(recalled), state.to_string());
+        let (detail, result) = (findings.fault.clone().or(recalled), state.to_string());
         tracing::info!(%case, collector = &**collector, round, result, detail, "a collector ended");
         self.gate.metrics.collector_runs.with_label_values(&[&**collector, &result]).inc();
-        let ended = self.change(&turn, |run| {
+        let ended = self.change(turn, |run| {
             (run.state, run.detail, run.ended_at) = (state, detail, Some(self.gate.ledger.now()));
             run.retries = if findings.lasting { 0 } else { run.retries };
             run.passes.extend(passes);
-            run.doubts.add(findings.doubts);
+            run.doubts.add(findings.doubts.clone());
         });
         ended.map(drop)
     }
@@ -164,7 +170,7 @@ impl Inquiry {
         self.change(turn, |run| run.topic = Some(topic)).map(|_| true)
     }
 
-    /// What a collector found must not be dropped because a shared ledger is away.
+    /// Waits for a shared ledger that is away.
     async fn turn(&self) -> Turn<'_> {
         loop {
             if let Ok(turn) = self.gate.ledger.turn().await {

@@ -1,8 +1,9 @@
 //! What the gate sees for itself: probes, and the receipts that it signs for them.
 
 use bytes::Bytes;
+use tokio::time::timeout;
 
-use super::{Gate, Loaded};
+use super::{Gate, Loaded, dispatch::OUTAGE_PATIENCE};
 use crate::{
     action::{Digest, Draft},
     collect::{self, ProbeError},
@@ -31,9 +32,13 @@ impl Gate {
         let signed = Receipt::observed(observer, testimony, &config.trust.issuers, &self.ledger.identity().key());
         let (receipt, envelope) = signed.map_err(|why| why.to_string())?;
         let id = receipt.id;
-        let filed =
-            self.ledger.turn().await.and_then(|turn| turn.file(&[(receipt, &envelope)], config.limits.receipts));
-        let (mut refusals, position) = filed.map_err(|error| Box::<crate::protocol::Refusal>::from(error).cause)?;
+        let filing =
+            self.ledger.insist((receipt, envelope, config.limits.receipts), |turn, (receipt, envelope, limit)| {
+                turn.file(&[(receipt.clone(), envelope)], *limit)
+            });
+        let filed = timeout(OUTAGE_PATIENCE, filing).await.map_err(|_| "it is filed once the ledger is back")?;
+        let (_, (mut refusals, position)) =
+            filed.map_err(|error| Box::<crate::protocol::Refusal>::from(error).cause)?;
         refusals.pop().flatten().map_or(Ok((id, position)), Err)
     }
 }

@@ -66,6 +66,12 @@ impl Gate {
 
     /// Shadow mode claims nothing, but an operator who pauses it expects effects to stop all the same.
     pub(super) fn check_pauses(&self, caller: &Caller, upstream: &str) -> Result<(), Box<Refusal>> {
+        if !self.ledger.is_current() {
+            return Err(Refusal::new(
+                Code::Unavailable,
+                "Holdpoint cannot reach its ledger, to see whether it is paused.",
+            ));
+        }
         self.pauses().iter().find(|pause| pause.scope.covers(caller, upstream)).map_or(Ok(()), |it| Err(paused(it)))
     }
 

@@ -1,6 +1,6 @@
 //! Reading the world after an effect, in the background, to see that it is there.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 
 use super::{Gate, Loaded, state::holds};
 use crate::{
-    action::Action,
+    action::{Action, Id},
     collect::ProbeError,
     ledger::{
         Error, Ledger,
@@ -21,6 +21,8 @@ pub(super) struct Readbacks {
     turns: Semaphore,
     /// The calls that were owed one when the gate started.
     left_over: Mutex<Vec<Call>>,
+    /// Those that it has taken over already.
+    inherited: Mutex<HashSet<Id>>,
 }
 
 /// What one call's readback needs.
@@ -36,7 +38,7 @@ impl Readbacks {
     /// Among replicas, what is left over is the steward's.
     pub fn new(ledger: &Ledger) -> Result<Self, Error> {
         let left_over = if ledger.replica_id().is_none() { ledger.unverified()? } else { Vec::new() };
-        Ok(Self { turns: Semaphore::new(32), left_over: left_over.into() })
+        Ok(Self { turns: Semaphore::new(32), left_over: left_over.into(), inherited: Mutex::default() })
     }
 }
 
@@ -45,7 +47,9 @@ impl Gate {
     pub(super) fn resume_readbacks(self: &Arc<Self>, inherited: bool) {
         let orphans = inherited.then(|| self.ledger.unverified()).transpose();
         let orphans = orphans.inspect_err(|error| tracing::error!(%error, "cannot take over readbacks")).ok().flatten();
-        for call in orphans.unwrap_or_else(|| std::mem::take(&mut *self.readbacks.left_over.lock())) {
+        let owed = orphans.unwrap_or_else(|| std::mem::take(&mut *self.readbacks.left_over.lock()));
+        let begun = std::mem::replace(&mut *self.readbacks.inherited.lock(), owed.iter().map(|call| call.id).collect());
+        for call in owed.into_iter().filter(|call| !begun.contains(&call.id)) {
             let action = self.ledger.action(call.action).ok().flatten().as_deref().and_then(Action::thaw);
             let action = action.filter(|action| action.digest() == call.digest);
             Box::new(Reader { loaded: self.loaded(), action, thawed: true }).start(self, &call);

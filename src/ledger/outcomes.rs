@@ -30,8 +30,11 @@ impl Ledger {
     /// Ready once the call may be sent.
     pub async fn secure(&self, claim: &Claim) -> Result<(), Error> {
         self.durable(claim.written()).await?;
-        // Past its lease, others may have found the call unknown, and a person may have let it be sent again.
-        if self.replica.as_ref().is_some_and(|replica| !replica.has_lease()) { Err(Error::Lost) } else { Ok(()) }
+        let (Some(replica), call) = (&self.replica, &claim.call) else { return Ok(()) };
+        // Past its lease, others may have found the call unknown, and a person may have let it be sent again. A lease is
+        // renewed only after catching up, so with one in hand the state shows whether that has happened.
+        let owns = replica.has_lease() && self.state.lock().is_sending(call.id, (call.owner, call.since));
+        if owns { Ok(()) } else { Err(Error::Lost) }
     }
 
     /// Notes that the caller has left a call that is still being sent.
@@ -99,7 +102,7 @@ impl Turn<'_> {
         let mut ending =
             Ending::new(self, Box::new(Call { lost: Some(false), ..unknown.call().clone() }), outcome, None);
         let mut state = self.state.lock();
-        if state.latest_of_unknown(&ending.call)? != Some(unknown.written.position) {
+        if state.latest_of_unknown(ending.call.case, &ending.call)? != Some(unknown.written.position) {
             return Ok(None);
         }
         self.end(&mut state, &mut ending).map(|written| Some(ending.delivery(written)))
@@ -131,13 +134,13 @@ impl Turn<'_> {
         let (mut state, call) = (self.state.lock(), &mut ending.call);
         if !state.is_sending(call.id, (call.owner, ending.claimed_at)) {
             // The upstream's answer still settles the call, if nobody has done anything about it since.
-            let case = call.case.unwrap_or(call.id);
-            let on_file = state.cases.get(&case).map(|open| read(self.journal.reader(), open.record)).transpose()?;
+            let case = call.case.or(call.is_stored().then_some(call.id));
+            let on_file = state.latest_of_unknown(case, call)?.map(|it| read(self.journal.reader(), it)).transpose()?;
             let unknown = on_file.and_then(|change| change.call).is_some_and(|it| it.id == call.id && it.is_unknown());
             if !unknown || !matches!(call.state, CallState::Ran { .. }) {
                 return Err(Error::Conflict);
             }
-            (call.case, call.lost) = (Some(case), call.lost.or(Some(false)));
+            (call.case, call.lost) = (case, call.lost.or(Some(false)));
         }
         self.end(&mut state, ending)
     }
@@ -232,8 +235,8 @@ impl State {
         self.active.get(&call).is_some_and(|active| (active.owner, active.attempt) == (owner, Some(claimed_at)))
     }
 
-    fn latest_of_unknown(&self, call: &Call) -> Result<Option<Position>, Error> {
-        match (call.case, call.intents.first()) {
+    fn latest_of_unknown(&self, case: Option<Id>, call: &Call) -> Result<Option<Position>, Error> {
+        match (case, call.intents.first()) {
             (Some(case), _) => Ok(self.cases.get(&case).map(|open| open.record)),
             (None, intent) => Ok(intent.map(|intent| self.find(&Entry::LostIntent(*intent))).transpose()?.flatten()),
         }

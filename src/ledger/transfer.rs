@@ -157,6 +157,10 @@ async fn upload(dir: &Path, postgres: &Postgres, only_if_empty: bool) -> Result<
     if !chunks_after(&dir.join(JOURNAL), head, insert).await? {
         return Err(failed(dir, &"PostgreSQL has records that this journal lacks, so this one cannot be added to it"));
     }
+    if let (None, Some(copied)) = (head, Marker::read(dir)?) {
+        // The same ledger goes on, so a replica with a longer copy objects rather than starting afresh.
+        database.set_generation(&copied.generation).await?;
+    }
     let generation = database.generation().await?;
     database.commit(&[]).await.map(|()| (generation, added))
 }

@@ -27,13 +27,13 @@ pub struct Written {
 }
 
 /// A write that must be made sooner or later. It is run again if the group that it was in gets lost.
-pub(super) type Write<S, T> = fn(&Turn<'_>, &mut S) -> Result<T, Error>;
+pub type Write<S, T> = fn(&Turn<'_>, &mut S) -> Result<T, Error>;
 
 impl Ledger {
     /// Fails at once while a shared ledger cannot be reached.
     pub async fn turn(&self) -> Result<Turn<'_>, Error> {
         let pass = match &self.replica {
-            Some(replica) => Some(replica.turnstile.enter().await?),
+            Some(replica) => Some(replica.turnstile.enter(&self.journal).await?),
             None => None,
         };
         Ok(Turn::new(self, pass))
@@ -59,7 +59,7 @@ impl Ledger {
     }
 
     /// Makes a write, however long a shared ledger is away.
-    pub(super) async fn insist<S, T>(&self, mut subject: S, write: Write<S, T>) -> Result<(S, T), Error>
+    pub async fn insist<S, T>(&self, mut subject: S, write: Write<S, T>) -> Result<(S, T), Error>
     where
         S: Send + 'static,
         T: Send + 'static,

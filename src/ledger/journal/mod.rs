@@ -146,6 +146,11 @@ impl Journal {
         queue.now().duration_since((queue.clock)())
     }
 
+    /// How many bytes have been appended since the last group was taken.
+    pub fn queued(&self) -> usize {
+        self.shared.queue.lock().pending.bytes.len()
+    }
+
     /// The failed write or sync that stopped the journal.
     pub fn failure(&self) -> Option<String> {
         self.shared.queue.lock().failure.clone()

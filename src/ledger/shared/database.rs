@@ -154,6 +154,10 @@ impl Database {
         Ok(promptly(self.client.query_one("SELECT generation FROM ledger", &[])).await?.try_get(0)?)
     }
 
+    pub async fn set_generation(&self, generation: &str) -> Result<(), Error> {
+        promptly(self.client.execute("UPDATE ledger SET generation = $1", &[&generation])).await.map(drop)
+    }
+
     pub async fn strike_off(&self, replica: Id) -> Result<(), Error> {
         promptly(self.client.execute("DELETE FROM replicas WHERE id = $1", &[&replica.to_string()])).await.map(drop)
     }
@@ -219,11 +223,11 @@ const STANDING: &str = "
            (SELECT id FROM replicas WHERE expires > clock_timestamp() ORDER BY since, id LIMIT 1) AS steward
     FROM ledger LEFT JOIN (SELECT last_seq, hash FROM journal ORDER BY first_seq DESC LIMIT 1) AS head ON true";
 
-/// Nobody could renew while the server was down, so it strikes nobody off for one lease after its start.
+/// One who could not renew in time strikes nobody off: whatever held it up may have held up the others.
 const RENEW: &str = "
     WITH gone AS (
         DELETE FROM replicas WHERE id <> $1 AND (id = $3 OR ($4 AND expires < clock_timestamp()
-            AND pg_postmaster_start_time() + make_interval(secs => $2) < clock_timestamp())))
+            AND (SELECT expires FROM replicas WHERE id = $1) > clock_timestamp())))
     INSERT INTO replicas AS old VALUES ($1, clock_timestamp(), clock_timestamp() + make_interval(secs => $2))
     ON CONFLICT (id) DO UPDATE
     SET expires = excluded.expires, since = CASE WHEN old.expires < excluded.since THEN excluded.since ELSE old.since END";

@@ -35,7 +35,7 @@ pub struct Driver {
     /// The state or the files may not be what the durable records give.
     spoiled: bool,
     renew_at: Instant,
-    /// Replicas that were cut off along with this one get a lease's time to come back.
+    /// Replicas that were cut off or held up along with this one get a lease's time to come back.
     reap_from: Instant,
     /// The oldest segment that the copy, and the database, are known to have been cut down to.
     kept: (u32, u32),
@@ -80,7 +80,6 @@ impl Driver {
             let passing = matches!(error, Error::Postgres(_) | Error::Silent);
             let pause = Duration::from_millis(if passing { rand::random_range(100..400) } else { 3000 });
             let leaving = tokio::time::timeout(pause, replica.turnstile.demand(Demand::Leave)).await.is_ok();
-            self.reap_from = Instant::now() + self.postgres.lease;
             connected = self.connect().await;
             match &connected {
                 Ok(_) => tracing::info!("the shared ledger can be used again"),
@@ -109,7 +108,7 @@ impl Driver {
             _ => {}
         }
         self.follow(&database).await?;
-        self.renew_at = Instant::now();
+        (self.renew_at, self.reap_from) = (Instant::now(), Instant::now() + self.postgres.lease);
         self.turn(&database, true).await.map(|_| database)
     }
 
@@ -153,15 +152,16 @@ impl Driver {
         Mirror::check_start(journal).map_err(diverged)?;
         let gone = replica.learn(standing);
         if renews {
+            if !replica.has_lease() {
+                self.reap_from = Instant::now() + lease;
+            }
             replica.renewed(began, lease);
             self.renew_at = began + (lease / 5).min(Duration::from_secs(1));
         }
         self.set_away(None);
 
         Mirror::keep_up(journal, false)?;
-        let drained;
-        (self.jobs, drained) = replica.turnstile.take_jobs();
-        self.jobs.iter_mut().for_each(|job| job.run(&Turn::new(&ledger, None)));
+        let drained = replica.turnstile.run_jobs(&Turn::new(&ledger, None), &mut self.jobs);
         if gone || renews {
             Turn::new(&ledger, None).settle_interrupted()?;
         }
@@ -175,6 +175,8 @@ impl Driver {
         let group = Mirror::outgoing(journal);
         let chunks = group.chunks()?;
         database.commit(&chunks).await?;
+        // If the folder was copied from a replica that still runs, that one comes back, and must be left alone.
+        self.predecessor = None;
         self.confirm((!chunks.is_empty()).then(|| began.elapsed()))?;
         self.expire().map(|()| drained)
     }

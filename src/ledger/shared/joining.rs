@@ -77,7 +77,7 @@ impl Marker {
         Identity::write_private(&path, &text).map_err(|cause| failed(&path, &cause))
     }
 
-    fn read(data_dir: &Path) -> Result<Option<Self>, Error> {
+    pub fn read(data_dir: &Path) -> Result<Option<Self>, Error> {
         let path = data_dir.join(Self::FILE);
         match fs::read(&path) {
             Ok(text) => serde_json::from_slice(&text).map_err(|cause| failed(&path, &cause)),
@@ -141,8 +141,13 @@ async fn introduce(
         _ => None,
     };
     objection.map_or(Ok(()), |objection| Err(failed(data_dir, &objection)))?;
-    if !has_records(data_dir) || marker.is_some_and(|marker| marker.generation != generation) {
+    if !has_records(data_dir) {
         discard_copy(data_dir)?;
+    } else if marker.is_some_and(|marker| marker.generation != generation) {
+        // It may be the only record of what ran after the backup.
+        let aside = data_dir.join(format!("{JOURNAL}-before-{generation}"));
+        fs::rename(data_dir.join(JOURNAL), &aside).map_err(|cause| failed(&aside, &cause))?;
+        tracing::warn!(folder = %aside.display(), "the ledger was restored; the old copy of its journal is set aside");
     }
     shared.write(data_dir)?;
     let identity = Identity::open(data_dir, lock)?;

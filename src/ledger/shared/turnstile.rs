@@ -11,7 +11,7 @@ use crate::{
     action::Digest,
     ledger::{
         Error, Turn,
-        journal::{self, Attachment, MAX_BACKLOG, Urgency},
+        journal::{self, Attachment, Journal, MAX_BACKLOG, Urgency},
         record::{ACTION, Record},
         turn::Write,
     },
@@ -52,7 +52,7 @@ pub enum Demand {
 }
 
 impl Turnstile {
-    pub async fn enter(&self) -> Result<Pass<'_>, Error> {
+    pub async fn enter(&self, journal: &Journal) -> Result<Pass<'_>, Error> {
         let mut waiting = None;
         loop {
             let moved = self.moved.notified();
@@ -60,6 +60,11 @@ impl Turnstile {
                 let mut line = self.line.lock();
                 if let Some(cause) = &line.away {
                     return Err(journal::Error::Stopped(cause.clone()).into());
+                }
+                // Jobs go first, and must not take all the room.
+                if line.open && journal.queued() >= 2 * GROUP {
+                    line.open = false;
+                    self.wanted.notify_one();
                 }
                 if line.open {
                     line.inside += 1;
@@ -99,19 +104,22 @@ impl Turnstile {
         self.until(|line| Some(line.demand()).filter(|demand| *demand >= least)).await
     }
 
-    /// As many of the jobs as make one group, and whether those are all.
-    pub fn take_jobs(&self) -> (Vec<Box<dyn Job>>, bool) {
-        const GROUP: usize = 4 << 20;
-        let (mut line, mut jobs, mut size) = (self.line.lock(), Vec::new(), 0);
-        while let Some(job) = line.jobs.pop_front_if(|_| size < GROUP) {
-            size += job.size();
-            jobs.push(job);
+    /// Runs as many jobs as make one group, and moves them to `ran`. True if those were all.
+    pub fn run_jobs(&self, turn: &Turn<'_>, ran: &mut Vec<Box<dyn Job>>) -> bool {
+        // Those that come meanwhile must not keep the turn going.
+        let mut waiting = std::mem::take(&mut self.line.lock().jobs);
+        while let Some(mut job) = waiting.pop_front_if(|_| turn.journal.queued() < GROUP) {
+            job.run(turn);
+            ran.push(job);
         }
-        line.backlog -= size;
+        let mut line = self.line.lock();
+        line.backlog -= ran.iter().map(|job| job.size()).sum::<usize>();
+        waiting.append(&mut line.jobs);
+        line.jobs = waiting;
         if line.demand != Demand::Leave {
             line.demand = if line.jobs.is_empty() { Demand::None } else { Demand::Now };
         }
-        (jobs, line.jobs.is_empty())
+        line.jobs.is_empty()
     }
 
     /// For jobs whose group was lost.
@@ -129,7 +137,8 @@ impl Turnstile {
         const PATIENCE: Duration = Duration::from_millis(20);
         self.line.lock().open = true;
         self.moved.notify_waiters();
-        let _slow = tokio::time::timeout(PATIENCE, self.until(|line| (line.waiting == 0).then_some(()))).await;
+        let _slow =
+            tokio::time::timeout(PATIENCE, self.until(|line| (line.waiting == 0 || !line.open).then_some(()))).await;
         self.line.lock().open = false;
         self.until(|line| (line.inside == 0).then_some(())).await;
     }
@@ -197,6 +206,8 @@ impl Drop for Pass<'_> {
     }
 }
 
+/// A larger group might never get through a slow link before the database gives up on it.
+const GROUP: usize = 2 << 20;
 const CLOSED: &str = "it was closed";
 
 type Done<S, T> = oneshot::Receiver<Result<(S, T), Error>>;

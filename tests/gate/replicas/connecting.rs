@@ -15,6 +15,7 @@ fn a_mistake_in_the_ledger_is_named_without_its_password() {
         ("{ postgres: { file: absent } }", "cannot read the secret"),
         ("{ postgres: 'postgres://db/x', schema: 'a\"b' }", "a schema's name is"),
         ("{ postgres: 'postgres://db/x', secret: hunter2 }", "32 random characters"),
+        ("{ postgres: 'postgres://db/x', secret: 12345678901234567890123456789012345 }", "put it in quotes"),
         ("{ postgres: 'postgres://db/x', lease: 10ms }", "1s or more"),
         ("{ postgresql: 'postgres://db/x' }", "did you mean `postgres`?"),
     ] {
@@ -23,7 +24,7 @@ fn a_mistake_in_the_ledger_is_named_without_its_password() {
             .exits(2)
             .says("holdpoint.yaml:1:")
             .says(cause);
-        assert!(!ran.stderr.contains("hunter2"), "{ran:?}");
+        assert!(!ran.stderr.contains("hunter2") && !ran.stderr.contains("12345"), "{ran:?}");
     }
     Folder::configured("ledger: { postgres: { env: UNSET }, schema: { env: POD } }").run("check").exits(0);
 }

@@ -1,6 +1,7 @@
 //! Replicas that share a ledger in PostgreSQL. Each test runs a server of its own; `tests/postgres/run` runs them.
 
 mod connecting;
+mod leases;
 mod outages;
 mod server;
 mod sharing;

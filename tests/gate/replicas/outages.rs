@@ -1,4 +1,4 @@
-//! Replicas that die or freeze, and a database that goes away.
+//! A database that goes away, refuses a commit or loses records.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -7,55 +7,12 @@ use std::{
     time::Duration,
 };
 
-use holdpoint::authority::Verb;
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::json;
 
-use super::{ALLOW, Server, pay, replicas, wait_for_readiness};
-use crate::harness::{Call, Plan, wait_for, wait_until};
-
-#[test]
-#[ignore = "needs PostgreSQL"]
-fn a_starting_replica_leaves_a_live_call_alone_and_an_expired_lease_makes_it_unknown() {
-    let server = Server::start();
-    let [a, mut b] = replicas(&server, ALLOW);
-    let _never = a.upstream.next_held(Plan::ok());
-    let _cut_off = pay(&b, "k").begin();
-    a.upstream.request(1);
-    let mut c = a.twin();
-    c.launch();
-    thread::sleep(Duration::from_secs(4));
-    pay(&c, "k").send().refused("in_flight");
-    b.kill();
-    let case = a.only_case();
-    assert_eq!(pay(&c, "k").send().refused("outcome_unknown").case(), case);
-    assert_eq!(a.upstream.count(), 1);
-}
-
-#[test]
-#[ignore = "needs PostgreSQL"]
-fn a_replica_that_thaws_settles_its_call_unless_a_person_has() {
-    let server = Server::start();
-    let [a, b] = replicas(&server, ALLOW);
-    let mut number = 0;
-    let [(settled, one), (resolved, two)] = ["settled", "resolved"].map(|key| {
-        let (latch, call) = (a.upstream.next_held(Plan::ok()), pay(&b, key).begin());
-        number += 1;
-        a.upstream.request(number);
-        (call, latch)
-    });
-    b.signal("STOP");
-    wait_until("both to be unknown", || a.open_cases().len() == 2);
-    a.order("oncall", Verb::ResolveRan, &pay(&a, "resolved").send().case()).is(200);
-    b.signal("CONT");
-    wait_for_readiness(&b, 200);
-    [one, two].iter().for_each(|latch| latch.open());
-    assert_eq!(settled.reply().ran().text(), pay(&a, "settled").send().replayed().text());
-    resolved.reply().refused("outcome_unknown");
-    pay(&a, "resolved").send().refused("possible_duplicate");
-    assert_eq!((a.open_cases().len(), a.upstream.count()), (0, 2));
-}
+use super::{ALLOW, Server, first, pay, replicas, wait_for_readiness};
+use crate::harness::{Call, Latch, Plan, wait_for, wait_until};
 
 #[test]
 #[ignore = "needs PostgreSQL"]
@@ -69,6 +26,9 @@ fn while_the_database_is_away_effects_are_refused_and_nothing_is_lost() {
     wait_for_readiness(&b, 503);
     pay(&b, "during").send().refused("unavailable");
     b.get("/api/while-away").send().ran();
+    // It cannot see a pause, so it permits no hook's effect either.
+    let push = json!({ "tool": "Bash", "args": { "command": "git push" }, "params": { "cwd": "/", "home": null } });
+    b.admin("POST", "/v1/hooks/claude-code?wait_ms=1000").json(push).send().refused("unavailable");
     assert_eq!((b.metric("ledger_up", &[]), b.admin("GET", "/healthz").send().status), (0.0, 200));
     latch.open();
     // Longer than a lease, which nobody can renew.
@@ -85,26 +45,64 @@ fn while_the_database_is_away_effects_are_refused_and_nothing_is_lost() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn large_answers_that_pile_up_go_in_small_groups() {
+    let mut server = Server::start();
+    let [a] = replicas(&server, ALLOW);
+    let latch = Latch::default();
+    (0..8).for_each(|_| a.upstream.next(Plan::default().wait(&latch).send("x".repeat(1 << 20))));
+    let calls: Vec<_> = (0..8).map(|n| pay(&a, &n.to_string()).begin()).collect();
+    a.upstream.request(8);
+    server.crash();
+    latch.open();
+    thread::sleep(Duration::from_secs(2));
+    server.launch();
+    calls.into_iter().for_each(|call| drop(call.reply().ran()));
+    assert_eq!(server.sql("SELECT max(length(lines)) < 4 << 20 FROM holdpoint.journal"), "t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn what_the_gate_saw_for_itself_outlasts_a_lost_group() {
+    let server = Server::start();
+    let collectors = "collectors: { tests: { command: [sh, flaky], domain: local } }";
+    let evidence = "{ subject: '\"v1\"', min_roots: 1, collect: [tests] }";
+    let held = format!("{{ name: held, match: {{ path: /held }}, then: hold, evidence: {evidence} }}");
+    let staging = "{ name: staging, match: { upstream: api, path: /pay }, then: allow, receipt: { kind: staged, subject: '\"v2\"' } }";
+    let mut gate = first(&server, &format!("wait: 30s\n{collectors}\nrules: [{held}, {staging}]"));
+    gate.folder.write("flaky", "test -e ran || { touch ran; exit 1; }");
+    gate.launch();
+    let despite_a_loss = |call: Call| {
+        let losses = gate.logs().matches("violates check").count();
+        server.refuse(r#""type":"receipts""#);
+        let sent = call.begin();
+        wait_until("a group to be lost", || gate.logs().matches("violates check").count() > losses);
+        server.accept();
+        wait_for_readiness(&gate, 200);
+        sent.reply()
+    };
+    despite_a_loss(gate.post("/api/held", "{}"));
+    gate.post("/api/held", "{}").send().refused("blocked");
+    despite_a_loss(pay(&gate, "k")).ran();
+    gate.record("receipts", |record| record["receipts"][0]["kind"] == "staged");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_group_that_the_database_refuses_sends_nothing_and_loses_no_answer() {
     let server = Server::start();
     let [a, b] = replicas(&server, ALLOW);
-    let refuse = |state: &str| {
-        let fits = format!("position('\"state\":{state}' IN encode(lines, 'escape')) = 0");
-        server.sql(&format!("ALTER TABLE holdpoint.journal ADD CONSTRAINT no CHECK ({fits}) NOT VALID"));
-    };
-    let accept = || drop(server.sql("ALTER TABLE holdpoint.journal DROP CONSTRAINT no"));
-    refuse("\"dispatching\"");
+    server.refuse(r#""state":"dispatching""#);
     pay(&a, "k").send().refused("unavailable");
     pay(&b, "k").send().refused("unavailable");
-    accept();
-    refuse("{\"ran\"");
+    server.accept();
+    server.refuse(r#""state":{"ran""#);
     wait_for_readiness(&a, 200);
     let sent = pay(&a, "k").begin();
     wait_until("its outcome to be refused", || {
         a.logs().matches("violates check").count() > 1 && a.upstream.count() == 1
     });
     assert!(!sent.is_finished());
-    accept();
+    server.accept();
     let answer = sent.reply().ran().text();
     wait_for_readiness(&b, 200);
     assert_eq!(pay(&b, "k").send().replayed().text(), answer);

@@ -69,6 +69,16 @@ impl Server {
         Ran::of(self.program("psql").args(options).args([text, &self.url()])).exits(0).stdout.trim().into()
     }
 
+    /// Fails each commit whose records hold this text, until `accept`.
+    pub fn refuse(&self, text: &str) {
+        let fits = format!("position('{text}' IN encode(lines, 'escape')) = 0");
+        self.sql(&format!("ALTER TABLE holdpoint.journal ADD CONSTRAINT no CHECK ({fits}) NOT VALID"));
+    }
+
+    pub fn accept(&self) {
+        self.sql("ALTER TABLE holdpoint.journal DROP CONSTRAINT no");
+    }
+
     fn program(&self, name: &str) -> Command {
         let mut command = self.folder.program(name);
         command.stdin(Stdio::null());

@@ -95,10 +95,27 @@ fn a_backup_of_postgres_restores_into_postgres_or_a_folder() {
     b.run("serve").exits(2).says("the one in PostgreSQL is empty");
     a.run("ledger restore saved").exits(0);
     goes_on_once_resumed(&mut b);
+    assert!(b.logs().contains("journal-before-"));
 
     let mut alone = a.twin();
     alone.ledger = None;
     alone.configure(ALLOW);
     alone.run("ledger restore saved").exits(0);
     goes_on_once_resumed(&mut alone);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_longer_copy_objects_when_a_shorter_one_was_put_back() {
+    let server = Server::start();
+    let [mut short, mut long] = replicas(&server, ALLOW);
+    short.stop();
+    pay(&long, "k").send().ran();
+    long.stop();
+    server.sql("DROP SCHEMA holdpoint CASCADE");
+    short.run("ledger migrate").exits(0);
+    long.run("serve").exits(2).says("holdpoint ledger migrate");
+    long.run("ledger migrate").exits(0);
+    short.launch();
+    pay(&short, "k").send().replayed();
 }
