@@ -33,7 +33,8 @@ impl Traffic {
 
     /// Takes note that a start has ended what was under way.
     pub fn resume(&mut self, ledger: &Ledger) {
-        self.pending.clear();
+        let ended = self.pending.drain(..).map(|call| serde_json::from_value(call).unwrap());
+        self.calls.extend(ended.map(|call| Call { lost: Some(true), ..call }));
         ledger.unverified().unwrap().iter().for_each(|call| self.read_back(ledger, json!(call.id)));
     }
 
