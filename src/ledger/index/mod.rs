@@ -89,14 +89,19 @@ impl Index {
     /// Forgets positions in earlier segments, and frees the runs and generations that hold nothing else.
     pub fn expire(&mut self, first_live_segment: u32) {
         self.first_live_segment = self.first_live_segment.max(first_live_segment);
+        let had_runs = !self.current.runs.is_empty();
         // Oldest first, so that dropping a run never uncovers an earlier position of one of its names.
         loop {
             let runs = &mut self.older.front_mut().unwrap_or(&mut self.current).runs;
             while let Some(run) = runs.pop_front_if(|run| run.outline.last_segment < first_live_segment) {
                 self.worker.send(Job::Delete(run.contents, self.dir.clone()));
             }
-            let Some(generation) = self.older.pop_front_if(|generation| generation.runs.is_empty()) else { return };
+            let Some(generation) = self.older.pop_front_if(|generation| generation.runs.is_empty()) else { break };
             self.worker.send(Job::Discard(generation.store));
+        }
+        // Under a short retention, dead runs would otherwise pile up until the generation is full.
+        if had_runs && self.current.runs.is_empty() {
+            self.worker.send(Job::Discard(mem::replace(&mut self.current.store, Arc::new(Store::new(&self.dir)))));
         }
     }
 

@@ -36,8 +36,11 @@ fn it_agrees_with_a_plain_map_across_runs_generations_and_expiry() {
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 2);
     index.expire(position(9000).segment);
     settle(&mut index);
-    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
     assert!(index.older.is_empty() && index.current.runs.is_empty());
+    (9000..9500).for_each(|step| index.put(name(step), position(step)));
+    settle(&mut index);
+    (9000..9500).for_each(|step| assert_eq!(index.get(&name(step)).unwrap(), Some(position(step))));
 }
 
 #[test]
