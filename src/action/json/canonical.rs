@@ -206,6 +206,7 @@ impl Reader<'_> {
 
     /// Reads the rest of the number at `start`, which has these `whole` digits.
     fn respell(&mut self, start: usize, whole: Range<usize>) -> Read {
+        const VAST: &str = "an exponent out of range";
         if whole.len() > 1 && self.byte(whole.start) == b'0' {
             return error("a number with a leading zero", whole.end);
         }
@@ -216,7 +217,7 @@ impl Reader<'_> {
             let sign = self.byte(end + 1);
             let first = end + 1 + usize::from(matches!(sign, b'+' | b'-'));
             end = self.digits(first)?;
-            let Ok(size) = self.text[first..end].parse::<i32>() else { return error("an exponent out of range", end) };
+            let Ok(size) = self.text[first..end].parse::<i32>() else { return error(VAST, end) };
             exponent = if sign == b'-' { -i64::from(size) } else { i64::from(size) };
         } else if (1..=MAX_ZEROS as usize).contains(&fraction.len()) && self.byte(end - 1) != b'0' {
             return Ok(end);
@@ -225,8 +226,7 @@ impl Reader<'_> {
         let (negative, exponent) = (whole.start > start, exponent - fraction.len() as i64);
         self.scratch.clear();
         self.scratch.extend([&self.text[whole], &self.text[fraction]]);
-        push_number(&mut self.out, negative, &self.scratch, exponent);
-        Ok(end)
+        push_number(&mut self.out, negative, &self.scratch, exponent).map_or_else(|| error(VAST, end), |()| Ok(end))
     }
 
     #[inline(always)]

@@ -34,6 +34,16 @@ fn numbers_are_exact_and_have_one_spelling() {
 }
 
 #[test]
+fn a_number_is_refused_if_its_one_spelling_could_not_be_read_again() {
+    for text in ["10e2147483647", "0.1e-2147483647", "1e2147483648"] {
+        assert!(matches!(canonical(text), Err(JsonError::Syntax { .. })), "{text}");
+    }
+    for text in ["1e2147483647", "1e-2147483647"] {
+        assert_eq!(canonical(text).unwrap(), text);
+    }
+}
+
+#[test]
 fn duplicate_keys_are_refused_however_they_are_spelled() {
     assert_eq!(canonical(r#"[{"a":1,"b":2,"\u0061":1}]"#), Err(JsonError::DuplicateKey("`a`".into())));
 }
