@@ -44,8 +44,13 @@ fn normalise_escapes(path: &str) -> String {
     let mut parts = path.split('%');
     let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
     for part in parts {
+        // After a stray `%`, a decoded digit would make an escape that was never sent.
+        let after_stray = matches!(bytes[..], [.., b'%'] | [.., b'%', _]);
+        let is_harmless = |byte: u8| {
+            (byte.is_ascii_alphanumeric() || b"-._~".contains(&byte)) && !(after_stray && byte.is_ascii_hexdigit())
+        };
         match part.get(..2).and_then(|digits| const_hex::decode_to_array::<_, 1>(digits).ok()) {
-            Some([byte]) if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => bytes.push(byte),
+            Some([byte]) if is_harmless(byte) => bytes.push(byte),
             Some([byte]) => bytes.extend(format!("%{byte:02X}").bytes()),
             None => {
                 bytes.extend(b"%".iter().chain(part.as_bytes()));
@@ -116,6 +121,14 @@ mod tests {
     fn harmless_escapes_have_one_spelling() {
         assert_eq!(Path::parse("/v1/%72efunds/a%2fb/100%").unwrap().as_str(), "/v1/refunds/a%2Fb/100%");
         assert!(Path::parse("/v1/%72efunds/.well-known").unwrap().other_readings().is_empty());
+    }
+
+    #[test]
+    fn a_stray_percent_sign_never_becomes_an_escape() {
+        for (sent, normal) in [("/a%%32Fb", "/a%%32Fb"), ("/a%2%46b", "/a%2%46b"), ("/a%%32%46b", "/a%%32Fb")] {
+            let path = Path::parse(sent).unwrap();
+            assert_eq!((path.as_str(), path.loosest()), (normal, "/a/b"));
+        }
     }
 
     #[test]
