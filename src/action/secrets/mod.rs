@@ -49,7 +49,9 @@ pub fn find(text: &[u8]) -> Vec<Found> {
     let mut read_to = [0; FORMATS.len()];
     let mut runs = Vec::new();
     needles::search(&flat.text, |at, needle| {
-        if at < read_to[needle.format] {
+        // A prefix that reaches the end of that stretch starts another secret, whose first letters were read with it.
+        let prefix_end = at + (8 * needle.prefix.len()).div_ceil(needle.encoding as usize);
+        if prefix_end < read_to[needle.format] {
             return;
         }
         runs.resize(FORMATS.len(), Run::default());

@@ -142,6 +142,22 @@ fn a_checksum_gives_away_a_token_inside_a_word() {
 }
 
 #[test]
+fn a_secret_is_found_although_the_one_before_runs_into_its_prefix() {
+    let checksummed = ["ghp", "zQWBuTSOoRi4A9spHcVY5ncnsDkxkJ0mLq17"].join("_");
+    let putty = format!("Private-Lines: 1\n{} ", noise(MIXED, 48));
+    for (before, secret, kinds) in [
+        (format!("ghp_{}", "x".repeat(36)), &checksummed, vec!["github-token"]),
+        (github(), &checksummed, vec!["github-token"; 2]),
+        (putty.clone(), &putty, vec!["private-key"; 2]),
+    ] {
+        let text = before + secret;
+        for spelled in [text.clone(), STANDARD.encode(&text), const_hex::encode(&text)] {
+            assert_eq!(kinds_in(&spelled), kinds, "{spelled}");
+        }
+    }
+}
+
+#[test]
 fn placeholders_and_look_alikes_are_no_finding() {
     for text in [
         "AKIAIOSFODNN7EXAMPLE".into(),
