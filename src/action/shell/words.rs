@@ -147,7 +147,12 @@ impl Reader {
             }
             at = Some(part.end_byte());
         }
-        if quoting == Quoting::Bare { without_classes(&word) } else { word }
+        // A quoted bracket opens no class, and a concatenation has seen to its own.
+        let is_settled =
+            |part: &&Node<'_>| matches!(part.kind(), "raw_string" | "string" | "ansi_c_string" | "concatenation");
+        let brackets = |node: &Node<'_>| unescaped_brackets(source(*node, text));
+        let has_class = || brackets(&node) > parts.iter().filter(is_settled).map(brackets).sum();
+        if quoting == Quoting::Bare && word.contains('[') && has_class() { without_classes(&word) } else { word }
     }
 
     fn variable(&mut self, name: &str, quoting: Quoting) -> String {
@@ -238,6 +243,10 @@ fn name_at(text: &str) -> &str {
     text.split(|c| !is_name(c)).next().unwrap_or_default()
 }
 
+fn unescaped_brackets(typed: &str) -> usize {
+    typed.replace("\\\\", "").replace("\\[", "").matches('[').count()
+}
+
 /// `[a-z]` is at most what `?` is.
 fn without_classes(word: &str) -> String {
     collapse(word, ['[', ']'], JOKER, |class| !class.is_empty() && !class.contains(['/', MANY, GAP]))
@@ -269,4 +278,24 @@ fn ansi_c(typed: &str, unknown: char) -> String {
         });
     }
     word
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::action::shell::{Script, shown};
+
+    #[test]
+    fn only_an_unquoted_bracket_opens_a_class() {
+        for (typed, meant) in [
+            ("cat app/'[id]'/a", "cat app/[id]/a"),
+            (r#"cat app/"[id]"/a"#, "cat app/[id]/a"),
+            (r#"cat "app"/\[id\]"#, "cat app/[id]"),
+            ("./'[id]' a", "./[id] a"),
+            ("cat 'app'/[id]", "cat app/?"),
+            ("cat app/['id']", "cat app/?"),
+            (r"cat app\\[id]", r"cat app\?"),
+        ] {
+            assert_eq!(shown(&Script::of(typed).commands[0].spellings[0]), meant, "{typed}");
+        }
+    }
 }
