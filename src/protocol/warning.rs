@@ -50,14 +50,16 @@ impl Annotator {
         }
         let mut out = Vec::new();
         for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
+            let unchecked = self.pending.len().saturating_sub(1);
             self.pending.extend_from_slice(piece);
+            // Lines that end in a bare CR would never be seen to end.
+            let is_bare_cr = |pair: &[u8]| pair[0] == b'\r' && pair[1] != b'\n';
+            self.done |= self.events && self.pending[unchecked..].windows(2).any(is_bare_cr);
             if self.events && !self.done && piece.ends_with(b"\n") {
                 self.end_line(&mut out);
             }
         }
-        // Lines that end in a bare CR would never be seen to end.
-        let has_bare_cr = self.events && chunk.windows(2).any(|pair| pair[0] == b'\r' && pair[1] != b'\n');
-        self.done |= has_bare_cr || self.pending.len() + self.data.len() > self.limit;
+        self.done |= self.pending.len() + self.data.len() > self.limit;
         if self.done {
             out.extend(self.data.drain(..).chain(self.pending.drain(..)));
         }
@@ -83,5 +85,23 @@ impl Annotator {
             out.append(&mut self.data);
         }
         out.append(&mut self.pending);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_with_a_bare_cr_passes_as_it_is_wherever_it_is_cut() {
+        for stream in [&b"data: a\n\rid: 1\ndata: b\n\n"[..], b"data: a\r\rdata: b\r\r"] {
+            for cut in 0..stream.len() {
+                let mut headers = HeaderMap::new();
+                headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+                let mut annotator = Dialect::Mcp(Rpc::default()).warn(&mut headers, Vec::new(), 100).unwrap();
+                let passed = [&stream[..cut], &stream[cut..]].map(|piece| annotator.feed(piece.into()));
+                assert_eq!(passed.concat(), stream, "cut at {cut}");
+            }
+        }
     }
 }
