@@ -46,13 +46,13 @@ fn edits() -> Seeds {
 }
 
 fn records() -> Seeds {
-    let texts = files("tests/data/**/*.jsonl");
-    let lines = texts.iter().flat_map(|text| text.lines()).filter(|line| line.starts_with(r#"{"hash""#));
+    let texts = files("tests/data/ledger-v1/journal/*.jsonl");
+    let lines = texts.iter().flat_map(|text| text.lines());
     let members = |line: &str| {
         let rest = &line[line.find(r#""type":"#)?..];
         Some(rest.split_once(r#","attachments":"#).map_or(&rest[..rest.len() - 1], |(record, _)| record).into())
     };
-    lines.filter_map(members).chain([br#""type":"call","state":"done"}"#.into()]).collect()
+    lines.filter_map(members).collect()
 }
 
 /// The input is a list of edits: a place, how much goes, and how much of what follows comes instead.

@@ -24,7 +24,7 @@ const DEPTH: usize = 10;
 fn seeds() -> Seeds {
     let own = given(&[
         r#"{"token":"a","b":{"pass\u0077ord":"hunter22"},"abcdefgh2":1,"abcdefgh1":[true,null]}"#,
-        "[1e2147483647, -0.5E-2147483640, 123456789012345678901, 0.000000000000000000001]",
+        "[10e2147483646, -0.5E-2147483640, 123456789012345678901, 0.000000000000000000001]",
     ]);
     [own, literals("src/action/json/tests.rs"), lines("tests/data/assess-vectors.jsonl")].concat()
 }

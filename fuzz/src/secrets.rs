@@ -20,7 +20,7 @@ pub const PARSERS: &[Parser] = &[Parser(any_text, texts), Parser(planted, surrou
 /// Its checksum gives it away wherever it stands.
 pub(crate) static TOKEN: LazyLock<String> = LazyLock::new(|| ["ghp", "zQWBuTSOoRi4A9spHcVY5ncnsDkxkJ0mLq17"].join("_"));
 
-/// One of each shape, put together here so that this file holds none. Each ends in its secret part.
+/// One of each shape, put together here so that this file holds none. Three quarters along, each is secret.
 static SAMPLES: LazyLock<[String; 10]> = LazyLock::new(|| {
     let noise = |alphabet: &str, length| -> String {
         let mut dice = Dice::of(alphabet.as_bytes());
@@ -36,8 +36,8 @@ static SAMPLES: LazyLock<[String; 10]> = LazyLock::new(|| {
         format!("sk-proj-{}", mixed(156)),
         format!("SG.{}.{}", mixed(22), mixed(43)),
         format!("xoxb-{0}-{0}-{1}", noise("9471", 12), mixed(24)),
-        format!("-----BEGIN PRIVATE KEY-----\n{0}\n{0}\n{1}", mixed(64), mixed(40)),
-        format!("Private-Lines: 1\n{}", mixed(48)),
+        format!("-----BEGIN PRIVATE KEY-----\n{0}\n{0}\n{1}\n-----END PRIVATE KEY-----", mixed(64), mixed(40)),
+        format!("Private-Lines: 1\n{}\nPrivate-MAC", mixed(48)),
     ]
 });
 

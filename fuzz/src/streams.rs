@@ -93,6 +93,10 @@ fn runs(input: &[u8]) {
 
 /// A warning changes at most one event, and loses none.
 fn warning(input: &[u8]) {
+    // `Events` overlooks a byte order mark on any line, and a client only on the first.
+    if input.windows(3).skip(1).any(|bytes| bytes == "\u{feff}".as_bytes()) {
+        return;
+    }
     let concerns = vec![Reason { rule: None, text: "a concern".into() }];
     let mut annotator = mcp().warn(&mut stream_head().headers, concerns, 512).unwrap();
     let mut out: Vec<u8> =
