@@ -41,7 +41,9 @@ static SAMPLES: LazyLock<[String; 10]> = LazyLock::new(|| {
     ]
 });
 
-const ENCODINGS: [fn(&[u8]) -> Vec<u8>; 8] = [
+type Encode = fn(&[u8]) -> Vec<u8>;
+
+const ENCODINGS: [Encode; 8] = [
     |text| text.into(),
     |text| serde_json::to_vec(&String::from_utf8_lossy(text)).unwrap(),
     |text| text.iter().flat_map(|byte| format!("\\u{byte:04x}").into_bytes()).collect(),
