@@ -68,7 +68,8 @@ impl Gate {
         who: Authenticated,
         request: Request<Intake>,
     ) -> Response<Body> {
-        let arrived = Instant::now();
+        // Waits are measured from here, on the runtime's clock.
+        let arrived = tokio::time::Instant::now().into_std();
         let (upstream, shadow) = (&route.upstream.name, loaded.config.mode == Mode::Shadow);
         let owner = match self.enter_session(&loaded, &route.upstream, who.caller(), request.headers()) {
             Ok(owner) => owner,

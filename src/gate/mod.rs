@@ -84,7 +84,7 @@ pub struct Gate {
 
 /// One version of the configuration, with its connections.
 pub struct Loaded {
-    pub config: Config,
+    pub config: Arc<Config>,
     /// For the bodies of calls, and of the posts that anyone may send.
     pub bodies: Room,
     pub posts: Room,
@@ -107,11 +107,11 @@ impl Gate {
     pub fn open(config: Config) -> Result<Arc<Self>, OpenError> {
         let settings =
             Settings { postgres: config.postgres.clone(), ..Settings::embedded(&config.data_dir, config.retention) };
-        Self::open_with(config, settings)
+        Self::open_with(config.into(), settings)
     }
 
     /// The same on a ledger that is set up by hand.
-    pub fn open_with(config: Config, mut settings: Settings) -> Result<Arc<Self>, OpenError> {
+    pub fn open_with(config: Arc<Config>, mut settings: Settings) -> Result<Arc<Self>, OpenError> {
         let metrics = Metrics::new()?;
         let (commits, measured) = (metrics.commit_latency.clone(), metrics.clone());
         settings.journal.on_sync = Arc::new(move |took| commits.observe(took.as_secs_f64()));
@@ -145,6 +145,10 @@ impl Gate {
         self.loaded.load_full()
     }
 
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
     /// Why the gate should get no traffic, if that is so.
     pub fn unready(&self) -> Option<String> {
         self.ledger.failure().or_else(|| self.stopping.is_cancelled().then(|| "shutting down".into()))
@@ -176,7 +180,7 @@ impl Gate {
 }
 
 impl Loaded {
-    fn new(config: Config, before: Option<&Self>) -> Self {
+    fn new(config: Arc<Config>, before: Option<&Self>) -> Self {
         let route = |(name, upstream): (&Arc<str>, &Arc<_>)| {
             let before = before.and_then(|before| before.route(name)).map(Arc::as_ref);
             (name.clone(), Arc::new(Route::after(before, Arc::clone(upstream))))

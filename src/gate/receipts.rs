@@ -62,7 +62,8 @@ impl Gate {
         Ok(signed)
     }
 
-    fn file(&self, body: &[u8]) -> Result<(Vec<Posted>, Option<Written>), Error> {
+    /// The blocking part of a post. Nobody may be told of it until what it has written is durable.
+    pub fn file(&self, body: &[u8]) -> Result<(Vec<Posted>, Option<Written>), Error> {
         let (config, now) = (&self.loaded().config, self.ledger.now());
         let envelopes = parse_post(body).unwrap_or_else(|why| vec![Err(why)]);
         let (mut verified, mut posted) = (Vec::new(), Vec::new());

@@ -35,7 +35,7 @@ impl Gate {
             }),
             self.every(Duration::from_secs(1), {
                 let (gate, mut leaps) = (self.clone(), Leaps::from(self.ledger.now()));
-                move || gate.expire(&mut leaps)
+                move || gate.expire_despite(&mut leaps)
             }),
         );
     }
@@ -75,7 +75,7 @@ impl Gate {
                     tracing::error!(%error, "cannot journal the new configuration");
                 }
                 tracing::info!(digest = %config.digest, "reloaded the configuration");
-                self.loaded.store(Arc::new(Loaded::new(config, Some(&old))));
+                self.loaded.store(Arc::new(Loaded::new(config.into(), Some(&old))));
                 self.adopt_rules();
                 "loaded"
             }
@@ -164,18 +164,23 @@ impl Gate {
         }
     }
 
-    fn expire(&self, leaps: &mut Leaps) {
+    /// Forgets what has run out, and drops the segments that are older than `retention`. Blocks.
+    pub fn expire(&self, retention: Duration) -> Result<(), Error> {
         self.ledger.tidy();
         let config = &self.loaded().config;
         self.ledger.tidy_budgets(&config.enforced);
         let rules = config.shadow.as_ref().unwrap_or(&config.enforced).rules();
         let max_age =
             rules.iter().filter_map(|rule| Some(rule.evidence()?.thresholds.max_age)).max().unwrap_or_default();
-        let retention = config.retention.saturating_add(leaps.within(config.retention, self.ledger.now()));
-        if self.ledger.failure().is_none()
-            && self.ledger.is_steward()
-            && let Err(error) = self.ledger.expire(retention, max_age, &config.trust.issuers)
-        {
+        if self.ledger.failure().is_some() || !self.ledger.is_steward() {
+            return Ok(());
+        }
+        self.ledger.expire(retention, max_age, &config.trust.issuers)
+    }
+
+    fn expire_despite(&self, leaps: &mut Leaps) {
+        let retention = self.loaded().config.retention;
+        if let Err(error) = self.expire(retention.saturating_add(leaps.within(retention, self.ledger.now()))) {
             tracing::error!(%error, "cannot drop an old journal segment");
         }
     }

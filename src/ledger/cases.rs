@@ -9,7 +9,7 @@ use super::{
     journal::{Attachment, Urgency},
     receipts::to_json,
     record::{Call, CallState, Case, CaseState, Change, Prior, Record, SIGNED, Stored},
-    state::{Entry, State, read},
+    state::{Entry, OpenCase, State, read},
 };
 use crate::{
     action::{Action, Digest, Id},
@@ -36,7 +36,7 @@ impl Ledger {
     }
 
     pub fn open_cases(&self) -> Vec<Arc<Case>> {
-        self.state.lock().cases.values().map(|open| open.case.clone()).collect()
+        self.state.lock().cases_in_order(|_| true).map(|open| open.case.clone()).collect()
     }
 
     /// Newest first.
@@ -53,7 +53,7 @@ impl Ledger {
     /// The waiting cases that may have changed since they were last judged.
     pub fn due_cases(&self) -> Vec<Id> {
         let (state, now) = (self.state.lock(), self.now());
-        state.cases.iter().filter(|(_, open)| open.due <= now && open.case.is_waiting()).map(|(id, _)| *id).collect()
+        state.cases_in_order(|open| open.due <= now && open.case.is_waiting()).map(|open| open.case.id).collect()
     }
 
     /// Has every case judged again, as after a change of rules or keys.
@@ -252,5 +252,14 @@ impl From<Verdict> for CaseState {
             Verdict::RequestEvidence => Self::Collecting,
             Verdict::Block => Self::Blocked,
         }
+    }
+}
+
+impl State {
+    /// In the journal's order, so that the same events always lead to the same records.
+    pub(super) fn cases_in_order(&self, chosen: impl Fn(&OpenCase) -> bool) -> std::vec::IntoIter<&OpenCase> {
+        let mut cases: Vec<_> = self.cases.values().filter(|open| chosen(open)).collect();
+        cases.sort_unstable_by_key(|open| open.record);
+        cases.into_iter()
     }
 }

@@ -59,6 +59,17 @@ pub struct Earlier {
 
 impl Ledger {
     pub fn look_up(&self, query: Query<'_>) -> Result<Seen, Error> {
+        let seen = self.see(query);
+        self.after_look_up.get().inspect(|others| others());
+        seen
+    }
+
+    /// For a simulation on one thread: `others` runs where another thread could overtake a decision, with no lock held.
+    pub fn after_each_look_up(&self, others: fn()) {
+        self.after_look_up.get_or_init(|| others);
+    }
+
+    fn see(&self, query: Query<'_>) -> Result<Seen, Error> {
         let state = self.state.lock();
         let (marks, now) = (Marks::of(&state, query)?, self.now());
         let earlier = |position: Option<Position>| -> Result<Option<Earlier>, Error> {

@@ -32,7 +32,7 @@ mod turn;
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, atomic::AtomicUsize},
+    sync::{Arc, OnceLock, atomic::AtomicUsize},
     time::Duration,
 };
 
@@ -66,6 +66,7 @@ pub struct Ledger {
     /// How many tools a change holds, for reads to see without the lock.
     held_tools: Arc<AtomicUsize>,
     on_case: Box<OnCase>,
+    after_look_up: OnceLock<fn()>,
     /// Only where the ledger is shared.
     replica: Option<Arc<Replica>>,
     /// Only where it is not: a replica's state may rest on records that never become durable.
@@ -207,7 +208,16 @@ impl Ledger {
         replica: Option<Arc<Replica>>,
     ) -> Self {
         let held_tools = state.pins.held.clone();
-        Self { journal, state: Mutex::new(state), identity, held_tools, on_case, replica, cache: None }
+        Self {
+            journal,
+            state: Mutex::new(state),
+            identity,
+            held_tools,
+            on_case,
+            after_look_up: OnceLock::new(),
+            replica,
+            cache: None,
+        }
     }
 
     fn attachment(&self, stored: Option<Stored>) -> Result<Option<Vec<u8>>, Error> {

@@ -128,8 +128,7 @@ impl Sweep<'_> {
     fn cases(&self) -> Result<(), Error> {
         let is_old =
             |open: &OpenCase| open.record.segment <= self.segment || Stored::is_in(open.case.action, self.segment);
-        let old: Vec<Id> =
-            self.ledger.state.lock().cases.values().filter(|open| is_old(open)).map(|it| it.case.id).collect();
+        let old: Vec<Id> = self.ledger.state.lock().cases_in_order(is_old).map(|it| it.case.id).collect();
         for id in old {
             let (turn, mut state) = (self.ledger.blocking_turn()?, self.ledger.state.lock());
             if let Some(open) = state.cases.get(&id) {
@@ -139,7 +138,7 @@ impl Sweep<'_> {
         }
         let (turn, mut state) = (self.ledger.blocking_turn()?, self.ledger.state.lock());
         let rejections = state.rejections.values().map(|(_, position)| *position);
-        for position in rejections.filter(|position| position.segment <= self.segment).collect::<HashSet<_>>() {
+        for position in rejections.filter(|position| position.segment <= self.segment).collect::<BTreeSet<_>>() {
             turn.carry(&mut state, read(turn.journal.reader(), position)?)?;
         }
         Ok(())

@@ -7,11 +7,15 @@ mod pool;
 pub mod stdio;
 mod workers;
 
-use std::{error::Error, sync::Arc};
+use std::{
+    error::Error,
+    sync::{Arc, OnceLock},
+};
 
 use ::http::{HeaderValue, Request, Response, header};
 pub use auth::{Echoes, OwnToken};
 pub use body::Body;
+use futures_util::future::BoxFuture;
 pub use workers::Workers;
 
 use crate::config::Upstream;
@@ -20,7 +24,11 @@ use crate::config::Upstream;
 pub struct Route {
     pub upstream: Arc<Upstream>,
     transport: Transport,
+    stand_in: OnceLock<StandIn>,
 }
+
+/// A tool in memory.
+pub type StandIn = Box<dyn Fn(Request<Body>) -> BoxFuture<'static, Result<Response<Body>, Failure>> + Send + Sync>;
 
 #[derive(Clone, Copy)]
 pub enum Traffic {
@@ -58,11 +66,19 @@ impl Route {
             }
             (Some(program), _) => Transport::Stdio(Arc::new(stdio::Stdio::new(program.clone()))),
         };
-        Self { upstream, transport }
+        Self { upstream, transport, stand_in: OnceLock::new() }
+    }
+
+    /// For a simulation: from now on, requests go to the first stand-in that was given, and not to the upstream.
+    pub fn divert(&self, stand_in: StandIn) {
+        self.stand_in.get_or_init(|| stand_in);
     }
 
     /// Sends a request whose URI is relative to the upstream, once.
     pub async fn send(&self, request: Request<Body>, traffic: Traffic) -> Result<Response<Body>, Failure> {
+        if let Some(stand_in) = self.stand_in.get() {
+            return stand_in(request).await;
+        }
         match &self.transport {
             Transport::Http(http, None) => http.send(request, traffic).await,
             // Boxed, so that plain calls over HTTP do not carry room for these.

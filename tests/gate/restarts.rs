@@ -67,7 +67,7 @@ fn a_ledger_of_format_1_opens_with_all_that_it_holds() {
     assert_eq!([&pause["upstream"], &pause["reason"]], ["ops", "maintenance"]);
     drop(ledger);
 
-    let gate = gate::Gate::open_with(config, settings()).unwrap();
+    let gate = gate::Gate::open_with(config.into(), settings()).unwrap();
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         assert_eq!(post(&gate, "/refunds", "first", r#"{"amount":700}"#).await, json!({ "refund": "re_1" }));
         let unknown = post(&gate, "/cut", "cut", "{}").await;

@@ -44,9 +44,13 @@ impl Cache {
 
     /// Opens the journal, and derives the state from the cache and what follows it, or else from all of it.
     pub fn start(self: &Arc<Self>, identity: &Identity, options: Options) -> Result<(Journal, State), Error> {
-        let open = |mut state: State, options| -> Result<_, Error> {
-            let dir = self.data_dir.join(JOURNAL);
-            Ok((Journal::open(&dir, identity.key(), options, |it, at| state.replay(it, at))?, state))
+        let open = |mut state: State, options: Options| -> Result<_, Error> {
+            let (dir, key) = (self.data_dir.join(JOURNAL), identity.key());
+            let journal = match options.stepper.clone() {
+                None => Journal::open(&dir, key, options, |it, at| state.replay(it, at))?,
+                Some(stepper) => stepper.open(&dir, key, options, |it, at| state.replay(it, at))?,
+            };
+            Ok((journal, state))
         };
         let resume = || {
             let (state, bookmark) = self.load()?;

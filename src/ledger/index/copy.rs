@@ -56,7 +56,7 @@ impl Index {
             })
         };
         sweep().map_err(|cause| Error::at(dir, cause))?;
-        let mut index = Self { copies: true, first_live_segment, ..Self::with_run_names(dir, RUN_NAMES)? };
+        let mut index = Self { copies: true, first_live_segment, ..Self::with_run_names(dir, RUN_NAMES) };
         for (run, path) in runs.into_iter().zip(&wanted) {
             let bytes = fs::read(path).map_err(|cause| Error::at(path, cause))?;
             if Digest::of(&bytes) != run.digest {

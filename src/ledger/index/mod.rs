@@ -57,7 +57,7 @@ impl Index {
     pub fn create(dir: &Path) -> Result<Self, Error> {
         let cleared = remove(dir).and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(dir));
         cleared.map_err(|cause| Error::at(dir, cause))?;
-        Self::with_run_names(dir, RUN_NAMES)
+        Ok(Self::with_run_names(dir, RUN_NAMES))
     }
 
     /// For an index that a later start may [restore](Self::restore).
@@ -67,7 +67,7 @@ impl Index {
 
     /// Another empty index, to take this one's place.
     pub fn sibling(&self) -> Result<Self, Error> {
-        Self::with_run_names(&self.dir, self.run_names)
+        Ok(Self::with_run_names(&self.dir, self.run_names))
     }
 
     pub fn get(&self, name: &Name) -> Result<Option<Position>, Error> {
@@ -110,21 +110,20 @@ impl Index {
         self.freeze(None);
     }
 
-    fn with_run_names(dir: &Path, run_names: usize) -> Result<Self, Error> {
-        let current = Generation::new(dir, run_names);
-        current.store.open()?;
-        Ok(Self {
+    /// sled and its thread start with the first frozen run, which a small ledger never has.
+    fn with_run_names(dir: &Path, run_names: usize) -> Self {
+        Self {
             dir: dir.to_owned(),
             run_names,
             copies: false,
             hasher: RandomState::new(),
             recent: HashMap::new(),
             next_run: Outline::new(run_names),
-            current,
+            current: Generation::new(dir, run_names),
             older: VecDeque::new(),
             first_live_segment: 0,
-            worker: Worker::spawn().map_err(|cause| Error::at(dir, cause))?,
-        })
+            worker: Worker::default(),
+        }
     }
 
     fn get_frozen(&self, name: &Name) -> Result<Option<Position>, Error> {

@@ -41,7 +41,10 @@ pub enum Job {
     Discard(Arc<Store>),
 }
 
-pub struct Worker(Option<(mpsc::SyncSender<Job>, JoinHandle<()>)>);
+#[derive(Default)]
+pub struct Worker(Option<Running>);
+
+type Running = (mpsc::SyncSender<Job>, JoinHandle<()>);
 
 impl Store {
     pub fn new(dir: &Path) -> Self {
@@ -125,7 +128,7 @@ impl Contents {
 }
 
 impl Worker {
-    pub fn spawn() -> io::Result<Self> {
+    fn spawn() -> io::Result<Running> {
         let (sender, jobs) = mpsc::sync_channel(WAITING_RUNS);
         let thread = thread::Builder::new().name("index".into()).spawn(move || {
             for job in jobs {
@@ -142,11 +145,14 @@ impl Worker {
                 }
             }
         })?;
-        Ok(Self(Some((sender, thread))))
+        Ok((sender, thread))
     }
 
-    pub fn send(&self, job: Job) {
-        // Should the thread have died, the run stays readable in memory.
+    pub fn send(&mut self, job: Job) {
+        if self.0.is_none() {
+            self.0 = Self::spawn().inspect_err(|error| tracing::warn!(%error, "cannot start the index's thread")).ok();
+        }
+        // Without the thread, the run stays readable in memory.
         let _ = self.0.as_ref().map(|(sender, _)| sender.send(job));
     }
 }

@@ -12,13 +12,13 @@ fn position(step: u32) -> Position {
 
 /// Waits for the background thread to finish its jobs.
 fn settle(index: &mut Index) {
-    index.worker = Worker::spawn().unwrap();
+    index.worker = Worker::default();
 }
 
 #[test]
 fn it_agrees_with_a_plain_map_across_runs_generations_and_expiry() {
     let dir = tempfile::tempdir().unwrap();
-    let mut index = Index::with_run_names(dir.path(), 200).unwrap();
+    let mut index = Index::with_run_names(dir.path(), 200);
     let (mut model, mut random, mut first_live) = (HashMap::new(), StdRng::seed_from_u64(7), 0);
     for step in 0..9000 {
         let written = name(random.random_range(0..5000));
@@ -60,7 +60,7 @@ fn whatever_is_in_its_place_is_thrown_away() {
 #[test]
 fn a_run_that_sled_cannot_take_stays_readable() {
     let dir = tempfile::tempdir().unwrap();
-    let mut index = Index::with_run_names(dir.path(), 10).unwrap();
+    let mut index = Index::with_run_names(dir.path(), 10);
     fs::write(dir.path().join("file"), "").unwrap();
     index.current.store = Arc::new(Store::new(&dir.path().join("file")));
     (0..25).for_each(|step| index.put(name(step), position(step)));
@@ -71,7 +71,7 @@ fn a_run_that_sled_cannot_take_stays_readable() {
 #[test]
 fn data_that_sled_lost_is_an_error_and_not_a_miss() {
     let dir = tempfile::tempdir().unwrap();
-    let mut index = Index::with_run_names(dir.path(), 10).unwrap();
+    let mut index = Index::with_run_names(dir.path(), 10);
     (0..10).for_each(|step| index.put(name(step), position(step)));
     settle(&mut index);
     index.current.store.open().unwrap().clear().unwrap();

@@ -36,9 +36,6 @@ impl Journal {
         let (shared, dir) = (Arc::clone(&self.shared), self.reader.dir().to_owned());
         let skipped: Vec<u32> = bookmark.stamps.keys().copied().collect();
         let run = move || {
-            // Calls come first. Elsewhere this would slow the whole process.
-            #[cfg(target_os = "linux")]
-            let _ = rustix::process::nice(10);
             // Newest first, since retries read those, and retention may take the oldest anyway.
             match skipped.iter().rev().try_for_each(|&segment| check(&shared, &dir, segment)) {
                 Ok(()) => tracing::debug!(segments = skipped.len(), "checked the segments that the start skipped"),
@@ -48,6 +45,16 @@ impl Journal {
                     shared.queue.lock().failure.get_or_insert(error.to_string());
                 }
             }
+        };
+        if self.shared.done.is_stepped() {
+            run();
+            return Ok(());
+        }
+        let run = move || {
+            // Calls come first. Elsewhere this would slow the whole process.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::process::nice(10);
+            run();
         };
         thread::Builder::new().name("verify".into()).spawn(run).map(drop).at(self.reader.dir())
     }

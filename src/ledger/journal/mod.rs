@@ -13,6 +13,7 @@ mod mirror;
 mod queue;
 mod reader;
 mod recover;
+pub mod stepper;
 #[cfg(test)]
 mod tests;
 mod types;

@@ -2,12 +2,12 @@
 
 use std::{
     iter, mem,
-    sync::Arc,
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::Serialize;
 use tokio::{
     runtime::{self, Handle},
@@ -19,6 +19,7 @@ use super::{
     line::{self, Fields, Head},
     marks::{Header, Seal},
     recover::History,
+    stepper::Stepper,
 };
 use crate::evidence::SigningKey;
 
@@ -29,8 +30,13 @@ pub struct Shared {
     pub queue: Mutex<Queue>,
     /// Wakes the writer.
     pub work: Condvar,
-    /// Wakes threads that block on a sync.
-    pub done: Condvar,
+    pub done: Done,
+}
+
+/// Where threads block on a sync.
+pub struct Done {
+    signal: Condvar,
+    stepper: Weak<Stepper>,
 }
 
 pub struct Queue {
@@ -88,7 +94,8 @@ impl Shared {
             segment_age: options.segment_age,
         };
         queue.adopt(history);
-        Self { queue: Mutex::new(queue), work: Condvar::new(), done: Condvar::new() }
+        let stepper = options.stepper.as_ref().map(Arc::downgrade).unwrap_or_default();
+        Self { queue: Mutex::new(queue), work: Condvar::new(), done: Done { signal: Condvar::new(), stepper } }
     }
 
     /// Whether all through `position` is synced. If not, the writer is asked to see to it.
@@ -105,6 +112,24 @@ impl Shared {
             self.work.notify_one();
         }
         Ok(false)
+    }
+}
+
+impl Done {
+    /// Where the writer has no thread, this one takes its step.
+    pub fn wait(&self, queue: &mut MutexGuard<Queue>) {
+        match self.stepper.upgrade() {
+            None => self.signal.wait(queue),
+            Some(stepper) => MutexGuard::unlocked(queue, || stepper.write(true)),
+        }
+    }
+
+    pub fn notify_all(&self) {
+        self.signal.notify_all();
+    }
+
+    pub fn is_stepped(&self) -> bool {
+        self.stepper.strong_count() > 0
     }
 }
 

@@ -49,6 +49,8 @@ pub struct Options {
     /// Told how long each group took to write and sync.
     pub on_sync: Arc<dyn Fn(Duration) + Send + Sync>,
     pub clock: Clock,
+    /// Takes the place of the writer's thread.
+    pub stepper: Option<Arc<super::stepper::Stepper>>,
     /// Where the start reads on from. Default: the oldest record.
     pub bookmark: Option<super::Bookmark>,
 }
@@ -129,6 +131,7 @@ impl Default for Options {
             segment_age: Duration::from_secs(3600),
             on_sync: Arc::new(|_| ()),
             clock: Arc::new(Timestamp::now),
+            stepper: None,
             bookmark: None,
         }
     }

@@ -35,6 +35,19 @@ pub struct Writer<D> {
     signals: Vec<mpsc::Sender<()>>,
 }
 
+/// Lines that are written together, and where the journal ends with them.
+pub struct Group {
+    batch: Arc<Batch>,
+    end: Position,
+    seq: u64,
+}
+
+impl Group {
+    pub fn take(queue: &mut Queue, spare: Batch) -> Self {
+        Self { end: queue.end(), seq: queue.history.seq, batch: queue.take(spare) }
+    }
+}
+
 impl<D: Disk> Writer<D> {
     pub fn new(
         disk: D,
@@ -63,11 +76,44 @@ impl<D: Disk> Writer<D> {
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => "its writer panicked".into(),
             };
-            tracing::error!(%cause, "the journal has stopped");
-            let mut queue = shared.queue.lock();
-            queue.failure = Some(cause);
-            self.announce(&shared, queue);
+            self.stop(&shared, cause);
         })
+    }
+
+    /// Writes a group, and with `sync` makes it durable and tells those who wait.
+    pub fn commit(&mut self, shared: &Shared, group: &Group, sync: bool) -> Result<(), Error> {
+        let began = Instant::now();
+        if began - self.seen_at > WRITE_EVERY {
+            let path = disk::segment_path(&self.lock.dir, self.synced.segment);
+            disk::check_in_place(&self.file, &path).map_err(|cause| self.fault(cause))?;
+            self.seen_at = began;
+        }
+        group.batch.pieces().try_for_each(|(place, bytes)| self.write(place, bytes))?;
+        if sync {
+            self.sync()?;
+            (self.synced, self.sync_at) = (group.end, None);
+        } else {
+            self.sync_at.get_or_insert(began + SYNC_AFTER);
+        }
+        let took = began.elapsed();
+        self.write_at = began + WRITE_EVERY;
+
+        let mut queue = shared.queue.lock();
+        queue.writing = None;
+        if sync {
+            queue.synced = (group.end, group.seq);
+            self.announce(shared, queue);
+            (self.on_sync)(took);
+        }
+        Ok(())
+    }
+
+    /// Refuses appends for good, and fails those who wait.
+    pub fn stop(&mut self, shared: &Shared, cause: String) {
+        tracing::error!(%cause, "the journal has stopped");
+        let mut queue = shared.queue.lock();
+        queue.failure = Some(cause);
+        self.announce(shared, queue);
     }
 
     fn run(&mut self, shared: &Shared) -> Result<(), Error> {
@@ -75,36 +121,10 @@ impl<D: Disk> Writer<D> {
         loop {
             let mut queue = shared.queue.lock();
             let Some(sync) = self.wait_for_work(shared, &mut queue)? else { return Ok(()) };
-            let (end, seq) = (queue.end(), queue.history.seq);
-            let batch = queue.take(spare);
+            let group = Group::take(&mut queue, spare);
             drop(queue);
-
-            let began = Instant::now();
-            if began - self.seen_at > WRITE_EVERY {
-                let path = disk::segment_path(&self.lock.dir, self.synced.segment);
-                disk::check_in_place(&self.file, &path).map_err(|cause| self.fault(cause))?;
-                self.seen_at = began;
-            }
-            batch.pieces().try_for_each(|(place, bytes)| self.write(place, bytes))?;
-            if sync {
-                self.sync()?;
-                (self.synced, self.sync_at) = (end, None);
-            } else {
-                self.sync_at.get_or_insert(began + SYNC_AFTER);
-            }
-            let took = began.elapsed();
-            self.write_at = began + WRITE_EVERY;
-
-            let mut queue = shared.queue.lock();
-            queue.writing = None;
-            if sync {
-                queue.synced = (end, seq);
-                self.announce(shared, queue);
-                (self.on_sync)(took);
-            } else {
-                drop(queue);
-            }
-            spare = Arc::into_inner(batch).unwrap_or_default();
+            self.commit(shared, &group, sync)?;
+            spare = Arc::into_inner(group.batch).unwrap_or_default();
             spare.rolls.clear();
             spare.bytes.clear();
             spare.bytes.shrink_to(2 * FULL_BATCH);

@@ -147,7 +147,7 @@ impl Forward {
         target: &Endpoint,
         summary: &str,
     ) -> Result<TcpStream, Box<Refusal>> {
-        let Config { passthrough, mode, .. } = &loaded.config;
+        let Config { passthrough, mode, .. } = &*loaded.config;
         let own: Vec<_> = self.own.read().iter().map(|(address, _)| *address).collect();
         let listed = passthrough.allows(target);
         // Nothing is looked up for a blocked host, since a name can carry data out.
