@@ -79,8 +79,9 @@ impl Flight {
         }
     }
 
-    /// Acts on the outcome, and waits for the disk if the call's answer is stored.
-    async fn record(&mut self, finished: Result<Delivery, Error>) -> Result<Delivery, Error> {
+    /// Acts on the outcome, and waits for the disk if the call's answer is stored. If `caller` leaves meanwhile, the
+    /// wait ends, so that the answer counts as lost before a repeat can come.
+    async fn record(&mut self, finished: Result<Delivery, Error>, caller: &mut Caller) -> Result<Delivery, Error> {
         let delivery = finished?;
         let call = delivery.call();
         if let CallState::Unknown { cause } = &call.state {
@@ -92,7 +93,11 @@ impl Flight {
         let attests = !call.attests.is_empty() && !call.wants_readback();
         let receipt = if attests { Box::pin(self.gate.attest(call, None)).await } else { None };
         if let Some(written) = receipt.or(call.is_stored().then(|| delivery.written())) {
-            self.gate.ledger.durable(written).await?;
+            tokio::select! {
+                biased;
+                durable = self.gate.ledger.durable(written) => durable?,
+                () = caller.hangs_up() => {}
+            }
         }
         Ok(delivery)
     }
@@ -112,7 +117,7 @@ impl Flight {
         self.witness(&outcome).await;
         let settled = self.gate.ledger.turn().await.and_then(|turn| turn.settle(&unknown, outcome)).transpose();
         if let Some(settled) = settled {
-            match self.record(settled).await {
+            match self.record(settled, &mut Caller::Gone).await {
                 Ok(delivery) => Courier::new(self.gate.clone(), delivery).arrive(),
                 Err(error) => tracing::error!(%error, "cannot record an answer that came on a resumed stream"),
             }
@@ -152,7 +157,7 @@ struct Ending {
 impl Attempt {
     async fn run(mut self, permit: Permit, arrived: Option<Instant>, span: Span) {
         let (gate, route) = (self.flight.gate.clone(), self.flight.route.clone());
-        if let Err(error) = gate.ledger.secure(&self.claim).await {
+        if let Err(error) = self.secure(&gate).await {
             // A journal that has stopped for good cannot say so, and the next start finds the call unknown.
             let _unrecorded = gate.ledger.release(self.claim);
             return reply(self.caller, Err(error.into()), None);
@@ -167,6 +172,20 @@ impl Attempt {
             Err(ending) => *ending,
         };
         self.conclude(ending, span).await;
+    }
+
+    /// A slow disk is just when callers give up and retry, so a hang-up does not wait for it to be recorded.
+    async fn secure(&mut self, gate: &Gate) -> Result<(), Error> {
+        tokio::select! {
+            biased;
+            () = self.caller.hangs_up() => {}
+            secured = gate.ledger.secure(&self.claim) => return secured,
+        }
+        let grace = self.flight.route.upstream.timeout;
+        self.go_on_alone(grace);
+        let secured = gate.ledger.secure(&self.claim).await;
+        self.cutoff = Instant::now().checked_add(grace);
+        secured
     }
 
     fn prepare(&self, permit: Permit) -> Request<Body> {
@@ -294,7 +313,9 @@ impl Attempt {
         flight.witness(&outcome).await;
         let unrecorded = || precedent::unknown("Holdpoint could not record it", false).about(digest, None);
         let finished = flight.finish(claim, outcome, &mut caller, unrecorded).await;
-        let recorded = flight.record(finished).await;
+        // On a resumed stream the answer passes once this returns, whatever became of the first connection.
+        let mut nobody = Caller::Gone;
+        let recorded = flight.record(finished, if resumed.is_some() { &mut nobody } else { &mut caller }).await;
         traces::concluded(span, recorded.as_ref().ok().map(Delivery::call));
         drop(resumed);
         let delivery = match recorded {

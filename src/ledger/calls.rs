@@ -1,9 +1,9 @@
 //! Claiming an effect, and what people and repeats later say of it.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, time::Duration};
 
 use super::{
-    Error, Query, Seen, Turn, Written, attach, attach_text,
+    Earlier, Error, Query, Seen, Turn, Written, attach, attach_text,
     journal::Urgency,
     record::{ANSWER, Call, CallState, Case, CaseState, Change, Continuation, Mention, Record, Stored},
     state::{Entry, State, read},
@@ -176,6 +176,9 @@ fn new_call(action: &Action, query: Query<'_>, seen: &Seen, report: &Report, add
     let spends = report.evidence.iter().map(|weighed| weighed.assessment.spends_through(seen.now)).max();
     let interim = query.leg.zip(seen.interim);
     let warrant = report.authority.as_deref();
+    // The index tells the later of two guarded calls by `sent_at`, and the clock stands still once it has been set back.
+    let forerunners = seen.same_intent.iter().chain(&seen.same_digest);
+    let just_after = |earlier: &Earlier| earlier.call.sent_at.checked_add(Duration::from_nanos(1)).ok();
     Call {
         id,
         state: CallState::Dispatching,
@@ -207,7 +210,7 @@ fn new_call(action: &Action, query: Query<'_>, seen: &Seen, report: &Report, add
         rules: Vec::new(),
         spends: Vec::new(),
         owner: None,
-        sent_at: seen.now,
+        sent_at: forerunners.filter_map(just_after).fold(seen.now, Ord::max),
         since: seen.now,
         lost: None,
         spent_through: spends.max(seen.spent_through),

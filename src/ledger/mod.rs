@@ -16,6 +16,7 @@ mod identity;
 mod index;
 pub mod journal;
 mod look_up;
+mod lost;
 mod notices;
 mod outcomes;
 mod pauses;

@@ -95,10 +95,25 @@ pub struct Interim {
 
 /// What the index is asked for. Each leads to the latest record about it.
 pub(super) enum Entry<'a> {
-    Key { caller: &'a str, upstream: &'a str, key: &'a str, leg: Option<Digest> },
-    GuardedDigest { digest: Digest, leg: Option<Digest> },
+    Key {
+        caller: &'a str,
+        upstream: &'a str,
+        key: &'a str,
+        leg: Option<Digest>,
+    },
+    GuardedDigest {
+        digest: Digest,
+        leg: Option<Digest>,
+    },
     GuardedIntent(Digest),
     LostIntent(Digest),
+    /// A call whose answer has ever been lost.
+    LostCall(Id),
+    /// The lost call whose place under this intent another has taken.
+    Displaced {
+        by: Id,
+        intent: Digest,
+    },
     Warned(Id),
     ClosedCase(Id),
     Readback(Id),
@@ -139,6 +154,11 @@ impl State {
 
     pub fn find(&self, entry: &Entry<'_>) -> Result<Option<Position>, Error> {
         Ok(self.index.get(&entry.name())?)
+    }
+
+    pub fn call_at(&self, entry: &Entry<'_>, reader: &Reader) -> Result<Option<(Call, Position)>, Error> {
+        let Some(position) = self.find(entry)? else { return Ok(None) };
+        Ok(read(reader, position)?.call.map(|call| (call.into_owned(), position)))
     }
 
     /// Applies a record that was read from the journal.
@@ -224,22 +244,17 @@ impl State {
         // While a call is active and its caller waits, no later call can take its entries. Otherwise one may have.
         let may_be_overtaken = carried || call.lost.is_some();
         for entry in entries(call) {
-            let name = entry.name();
-            let holder = if may_be_overtaken { self.index.get(&name)? } else { None };
-            let holder = holder.map(|holder| read(reader, holder)).transpose()?.and_then(|change| change.call);
-            let rival = holder.filter(|holder| holder.id != call.id && holder.state != CallState::NotRun);
-            let latest = rival.as_ref().is_none_or(|rival| rival.sent_at <= call.sent_at);
-            let takes = match (entry, &call.state) {
-                (Entry::LostIntent(_), _) if carried || call.lost != Some(true) => latest,
-                (Entry::LostIntent(_), CallState::Dispatching) => false,
-                (Entry::LostIntent(_), CallState::NotRun) => rival.is_none(),
-                // An earlier call may end later, and a repeat is still owed a warning of it.
-                (Entry::LostIntent(_), _) => latest || self.find(&Entry::Warned(call.id))?.is_none(),
-                _ => latest,
-            };
-            if takes {
-                self.index.put(name, position);
+            let rival = if may_be_overtaken { self.rival(&entry, call, reader)? } else { None };
+            let outranks = |rival: &Call| call.state != CallState::NotRun && rival.sent_at <= call.sent_at;
+            let latest = rival.as_ref().is_none_or(|(rival, _)| outranks(rival));
+            match entry {
+                Entry::LostIntent(intent) if !carried => self.apply_loss(intent, (call, position), rival, reader)?,
+                entry if latest => self.index.put(entry.name(), position),
+                _ => {}
             }
+        }
+        if call.lost.is_some() {
+            self.index.put(Entry::LostCall(call.id).name(), position);
         }
         if carried {
             return Ok(());
@@ -255,6 +270,11 @@ impl State {
             _ => self.retire(call.id),
         }
         Ok(())
+    }
+
+    /// Another call that holds this entry and may have run, with its record.
+    fn rival(&self, entry: &Entry<'_>, call: &Call, reader: &Reader) -> Result<Option<(Call, Position)>, Error> {
+        Ok(self.call_at(entry, reader)?.filter(|(holder, _)| holder.id != call.id && holder.state != CallState::NotRun))
     }
 
     fn apply_abandonment(&mut self, call: &Call, position: Position) {
@@ -341,6 +361,10 @@ impl Entry<'_> {
             Self::GuardedDigest { digest, leg } => name(1, with_leg(&[digest.as_bytes()], leg).as_bytes()),
             Self::GuardedIntent(intent) => name(2, intent.as_bytes()),
             Self::LostIntent(intent) => name(3, intent.as_bytes()),
+            Self::LostCall(call) => name(17, call.as_bytes()),
+            Self::Displaced { by, intent } => {
+                name(18, Digest::of_parts([&by.as_bytes()[..], intent.as_bytes()]).as_bytes())
+            }
             Self::Warned(call) => name(4, call.as_bytes()),
             Self::ClosedCase(case) => name(5, case.as_bytes()),
             Self::Readback(call) => name(16, call.as_bytes()),

@@ -116,8 +116,8 @@ fn damage_to_an_old_segment_stops_the_start_or_else_the_journal() {
     }
 }
 
-/// Names that lead to a call which yields to a rival: it did not run, or a later one was sent. Once retention has
-/// dropped the rival, the whole journal gives it the name, which a gate that never stopped does not.
+/// Names that lead to a call which yields to a rival: it did not run, a later one was sent, or no warning of it is owed.
+/// Once retention has dropped the rival, the whole journal gives it the name, which a gate that never stopped does not.
 const OVERTAKEN: &str = "overtaken";
 
 struct Site {
@@ -204,7 +204,12 @@ impl Site {
         for (name, sent) in last_sent {
             let Some(position) = state.index.get(&name).unwrap() else { continue };
             let holder = (sent > Timestamp::MIN).then(|| read(ledger.journal.reader(), position).unwrap());
-            let overtaken = holder.and_then(|it| it.call).is_some_and(|it| it.sent_at < sent || it.state == NotRun);
+            let overtaken = holder.and_then(|it| it.call).is_some_and(|call| {
+                // A call of which no warning is owed holds its intent's place only for want of a rival.
+                let owed = call.lost == Some(true) && state.find(&Entry::Warned(call.id)).unwrap().is_none();
+                let idle = !owed && call.intents.iter().any(|intent| Entry::LostIntent(*intent).name() == name);
+                call.sent_at < sent || call.state == NotRun || idle
+            });
             all[if overtaken { OVERTAKEN } else { "index" }][const_hex::encode(name)] = json!(position);
         }
         drop(state);
