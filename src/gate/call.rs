@@ -1,19 +1,19 @@
 //! A request's way through the gate: read, freeze, rule, and then pass, refuse or go on as an effect.
 
-use std::{borrow::Cow, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use http::{Request, Response};
-use jiff::Timestamp;
 
-use super::{Authenticated, Gate, Loaded, effect::Effect, precedent, traces, warning::warn, witness::Witness};
+use super::{
+    Authenticated, Gate, Loaded, effect::Effect, notes::Note, precedent, traces, warning::warn, witness::Witness,
+};
 use crate::{
-    action::{Action, Caller, Id, Unreadable},
-    authority::Shown,
+    action::{Action, Caller, Unreadable},
     config::{Limits, Mode},
-    decision::{Facts, Report, Verdict, decide},
-    ledger::{self, Query, journal, record::Decided},
-    policy::{Policy, Ruling, Treatment},
+    decision::{Facts, Permit, Report, Verdict, decide},
+    ledger::{self, journal},
+    policy::{Ruling, Treatment},
     protocol::{Bounds, Code, Dialect, Manner, Plumbing, Presented, Reading, Refusal},
     telemetry::spans,
     upstream::{Body, Route, Traffic},
@@ -120,10 +120,12 @@ impl Gate {
                             && self.tool_change(&loaded, &action).is_none() =>
                     {
                         let witness = Witness::of(self, &loaded, &action, &ruling.rules, &dialect);
-                        self.read(&loaded, route, *action, (&ruling, facts), witness, arrived).await
+                        let cleared = self.clear(&loaded, action, (&ruling, facts), arrived);
+                        // Boxed, so that a held caller does not carry room for it.
+                        Box::pin(read(route, cleared, witness)).await
                     }
                     Ok(ruling) => {
-                        Box::pin(Effect::new(self, loaded, *action, manner, ruling, arrived).run(Some(who))).await
+                        Box::pin(Effect::new(self, loaded, action, manner, ruling, arrived).run(Some(who))).await
                     }
                 };
                 let answered = answered.map(|response| warn(response, &dialect, concerns, limit));
@@ -192,15 +194,14 @@ impl Gate {
         judged.unwrap_or_else(|failure| std::panic::resume_unwind(Box::new(failure)))
     }
 
-    async fn read(
+    /// Decides on a read, and journals it.
+    fn clear(
         &self,
         loaded: &Loaded,
-        route: &Route,
-        action: Action,
+        action: Box<Action>,
         (ruling, facts): (&Ruling, Facts),
-        witness: Option<Box<Witness>>,
         arrived: Instant,
-    ) -> Answered {
+    ) -> Result<Permit, Box<Refusal>> {
         let now = self.ledger.now();
         let decision = decide(ruling, &facts, &loaded.config.trust, now);
         let note = Note { mode: Mode::Enforce, answered: None, about: None };
@@ -213,11 +214,7 @@ impl Gate {
         self.count(&action.upstream, decision.report(), Mode::Enforce);
         let permit = decision.permit(action).ok_or_else(no_permit)?;
         self.metrics.added_latency.observe(arrived.elapsed().as_secs_f64());
-        let request = permit.into_request().map(Body::from);
-        match witness {
-            Some(witness) => Box::pin(witness.read(request)).await,
-            None => pass(route, request).await,
-        }
+        Ok(permit)
     }
 
     /// Shadow mode keeps no record of an effect, but it still finishes the send and never claims that it did not run.
@@ -232,108 +229,12 @@ impl Gate {
         Ok(response.map(|body| self.see_through(body)))
     }
 
-    /// Journals and counts what would happen if no rule were in shadow, unless that is just what does happen.
-    pub(super) fn rehearse(
-        self: &Arc<Self>,
-        policy: &Policy,
-        action: &Action,
-        shown: &Shown,
-        enforced: Option<&Ruling>,
-    ) {
-        let with_facts = |ruling: Ruling| {
-            let query =
-                Query { caller: &action.caller, upstream: &action.upstream, ruling: &ruling, key: None, leg: None };
-            let on_file =
-                ruling.treatment.demands().next().is_some() || !ruling.charges.is_empty() || ruling.authority.is_some();
-            let seen = on_file.then(|| self.ledger.look_up(query).ok()).flatten();
-            let mut facts = seen.map(|seen| seen.facts).unwrap_or_default();
-            facts.pinning.change = self.tool_change(&self.loaded.load(), action);
-            (ruling, facts)
-        };
-        let shadow = match policy.rule_showing(action, shown) {
-            Ok(ruling) if enforced == Some(&ruling) => return,
-            ruling => ruling.map(with_facts),
-        };
-        let enforced = enforced.cloned().map(with_facts);
-        let report = match shadow {
-            Ok(shadow) if !shadow.0.questions.is_empty() => return self.rehearse_later(action, shadow, enforced),
-            Ok(shadow) => self.judge_now(&shadow),
-            Err(why) => Report::refusal(why.to_string()),
-        };
-        self.note_rehearsal(action, &report, enforced.map(|enforced| self.judge_now(&enforced).decision));
-    }
-
-    pub(super) fn note_rehearsal(&self, action: &Action, report: &Report, enforced: Option<Verdict>) {
-        let unruled = if self.loaded.load().config.mode == Mode::Shadow { Verdict::Proceed } else { Verdict::Block };
-        self.compare_shadow(&action.upstream, report, enforced.unwrap_or(unruled));
-        self.count(&action.upstream, report, Mode::Shadow);
-        self.note(action, Note { mode: Mode::Shadow, answered: None, about: None }, Some(report));
-    }
-
     pub(super) fn cannot_judge(&self, action: &Action, why: Unreadable) -> Box<Refusal> {
         let report = Report::refusal(why.to_string());
         let refusal = Box::<Refusal>::from(why).about(action.digest(), None);
         self.count(&action.upstream, &report, Mode::Enforce);
         self.note(action, Note::of(&refusal), Some(&report));
         refusal
-    }
-
-    pub(super) fn count(&self, upstream: &str, report: &Report, mode: Mode) {
-        let mode = if mode == Mode::Shadow { "shadow" } else { "enforce" };
-        let labels = [upstream, report.rule.as_deref().unwrap_or_default(), report.decision.as_str(), mode];
-        self.metrics.decisions.with_label_values(&labels).inc();
-        for concern in report.concerns.iter().filter(|_| report.decision == Verdict::Proceed) {
-            self.metrics
-                .concerns
-                .with_label_values(&[upstream, concern.rule.as_deref().unwrap_or_default(), mode])
-                .inc();
-        }
-        traces::decision(report, mode);
-    }
-
-    /// Journals a decision that lets no effect through, so that nothing depends on its being written.
-    pub(super) fn note(&self, action: &Action, note: Note, report: Option<&Report>) {
-        self.count_duplicate(&action.upstream, note.answered);
-        let _counted = self.try_note(&action.upstream, Ok(action), note, report, self.ledger.now());
-    }
-
-    /// Where the call could not be read, `action` is only its caller.
-    pub(super) fn try_note(
-        &self,
-        upstream: &str,
-        action: Result<&Action, &Caller>,
-        note: Note,
-        report: Option<&Report>,
-        now: Timestamp,
-    ) -> Result<(), ledger::Error> {
-        let (caller, action) = (action.map_or_else(|caller| caller, |action| &action.caller), action.ok());
-        let decided = Decided {
-            caller: Cow::Borrowed(caller),
-            upstream: upstream.into(),
-            summary: action.map_or("(unreadable)".into(), |action| action.summary().into()),
-            digest: action.map(Action::digest),
-            mode: note.mode,
-            answered: note.answered.map(Into::into),
-            about: note.about,
-            report: report.map(Cow::Borrowed),
-        };
-        // A case or an earlier call has the action on record already.
-        let attached = action.filter(|_| note.about.is_none());
-        self.ledger.note(decided, attached, now).inspect_err(|_| self.metrics.unjournaled.inc())
-    }
-}
-
-/// What a decision's record says besides the decision.
-#[derive(Clone, Copy)]
-pub(super) struct Note {
-    pub mode: Mode,
-    pub answered: Option<&'static str>,
-    pub about: Option<Id>,
-}
-
-impl Note {
-    pub fn of(refusal: &Refusal) -> Self {
-        Self { mode: Mode::Enforce, answered: Some(refusal.code.name()), about: refusal.case }
     }
 }
 
@@ -345,6 +246,14 @@ impl From<ledger::Error> for Box<Refusal> {
         // The cause names files, which are not the agent's business.
         tracing::error!(%error, "the ledger failed");
         Refusal::new(Code::Unavailable, "Holdpoint cannot use its ledger; its log says why.")
+    }
+}
+
+async fn read(route: &Route, cleared: Result<Permit, Box<Refusal>>, witness: Option<Box<Witness>>) -> Answered {
+    let request = cleared?.into_request().map(Body::from);
+    match witness {
+        Some(witness) => Box::pin(witness.read(request)).await,
+        None => exchange(route, request, Traffic::Read).await,
     }
 }
 

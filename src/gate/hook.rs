@@ -10,8 +10,9 @@ use http::{Response, StatusCode};
 
 use super::{
     Gate, Loaded,
-    call::{Answered, Note, is_read, spends_nothing},
+    call::{Answered, is_read, spends_nothing},
     effect::Effect,
+    notes::Note,
     precedent::Precedent,
     warning::warn,
 };

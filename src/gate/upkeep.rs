@@ -218,6 +218,8 @@ impl Watch {
         let changed = self.acted_on.replace(now) != Some(now);
         if changed || (self.refused && Config::load(&gate.loaded().config.path).is_ok()) {
             self.refused = !gate.try_reload();
+            // Reading the rules leaves much garbage, which an idle gate would never give back.
+            mimalloc::collect(true);
             self.files.clone_from(&gate.loaded().config.files);
         }
     }
