@@ -58,7 +58,6 @@ pub fn describe(entry: &Entry<'_>) -> serde_json::Result<Option<(String, String)
         "notice" => {
             let Noticed { notifier, fate } = serde_json::from_str(text)?;
             let (what, number, cause) = match fate {
-                Fate::Queued { .. } => ("notice queued", 1, String::new()),
                 Fate::Delivered { notices, .. } => ("notice delivered", notices.len(), String::new()),
                 Fate::Abandoned { notices, cause, .. } => ("notice abandoned", notices.len(), format!(" ({cause})")),
             };

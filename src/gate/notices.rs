@@ -35,12 +35,6 @@ impl Gate {
         self.record_notice(&notifier, fate).await.map_err(unrecorded).and(sent)
     }
 
-    /// Owes a notifier this notice, whatever its filters. `Ok` once that is on disk.
-    pub async fn queue_notice(&self, notifier: &str, notice: Notice) -> Result<(), String> {
-        let (notifier, fate) = (self.notifier(notifier)?, Fate::Queued { notice: Arc::new(notice) });
-        self.record_notice(&notifier, fate).await.map_err(unrecorded)
-    }
-
     /// The base of links in notices, unless `public_url` gives another.
     pub fn set_admin_url(&self, url: String) {
         self.admin_url.get_or_init(|| url);
@@ -161,7 +155,6 @@ impl Gate {
             counter.inc_by(notices.len() as u64 + unlisted);
         };
         match &fate {
-            Fate::Queued { .. } => {}
             Fate::Delivered { notices, unlisted } => count("delivered", notices, *unlisted),
             Fate::Abandoned { notices, unlisted, cause } => {
                 count("abandoned", notices, *unlisted);

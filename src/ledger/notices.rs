@@ -53,7 +53,6 @@ pub struct Noticed {
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "result", rename_all = "snake_case")]
 pub enum Fate {
-    Queued { notice: Arc<Notice> },
     Delivered { notices: Vec<NoticeName>, unlisted: u64 },
     Abandoned { notices: Vec<NoticeName>, unlisted: u64, cause: String },
 }
@@ -243,16 +242,12 @@ impl Outbox {
     }
 
     fn settle(&mut self, fate: &Fate) {
-        match fate {
-            Fate::Queued { notice } => self.add(notice),
-            Fate::Delivered { notices, unlisted } | Fate::Abandoned { notices, unlisted, .. } => {
-                self.unlisted = self.unlisted.saturating_sub(*unlisted);
-                for name in notices {
-                    // The same may have happened again while this one was on its way.
-                    if self.owed.0.get(&(name.about, name.event)).is_some_and(|owed| owed.name == *name) {
-                        self.owed.0.remove(&(name.about, name.event));
-                    }
-                }
+        let (Fate::Delivered { notices, unlisted } | Fate::Abandoned { notices, unlisted, .. }) = fate;
+        self.unlisted = self.unlisted.saturating_sub(*unlisted);
+        for name in notices {
+            // The same may have happened again while this one was on its way.
+            if self.owed.0.get(&(name.about, name.event)).is_some_and(|owed| owed.name == *name) {
+                self.owed.0.remove(&(name.about, name.event));
             }
         }
     }

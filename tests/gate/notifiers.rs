@@ -108,8 +108,8 @@ fn a_faulty_notifier_is_refused_with_its_cause_and_without_its_url() {
 }
 
 #[test]
-fn a_notice_for_one_notifier_is_delivered_now_or_queued_whatever_its_filters() {
-    let (mut gate, receiver) = prepared();
+fn a_notice_for_one_notifier_is_delivered_now_whatever_its_filters() {
+    let (gate, receiver) = prepared();
     gate.configure(&paging("events: escalated"));
     let notice = |event| Notice {
         name: NoticeName { event, about: Id::random(), at: jiff::Timestamp::now() },
@@ -124,13 +124,10 @@ fn a_notice_for_one_notifier_is_delivered_now_or_queued_whatever_its_filters() {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         assert!(inner.deliver_notice("pager", notice(Event::Emergency)).await.unwrap_err().contains("503"));
         inner.deliver_notice("pager", notice(Event::Emergency)).await.unwrap();
-        inner.queue_notice("pager", notice(Event::Recommendation)).await.unwrap();
-        assert!(inner.queue_notice("nobody", notice(Event::Recommendation)).await.is_err());
+        assert!(inner.deliver_notice("nobody", notice(Event::Emergency)).await.is_err());
     });
     inner.close();
     drop(inner);
     let results: Vec<_> = gate.records("notice").iter().map(|record| record["result"].clone()).collect();
-    assert_eq!(results, ["abandoned", "delivered", "queued"]);
-    gate.launch();
-    assert_eq!(body(&receiver.request(3))["type"], "holdpoint.recommendation");
+    assert_eq!(results, ["abandoned", "delivered"]);
 }
