@@ -1,4 +1,5 @@
 # Pushing the tag vX.Y.Z publishes that version: binaries with their SBOMs, both images, and the chart.
+# The repository variable REGISTRY_HOST names the container registry, which must take the workflow's token, as GitHub's does.
 name: Release
 
 on:
@@ -7,6 +8,9 @@ on:
 
 permissions:
   contents: read
+
+env:
+  REGISTRY_HOST: ${{ vars.REGISTRY_HOST }}
 
 defaults:
   run:
@@ -30,7 +34,7 @@ jobs:
           grep -Fx "appVersion: $version" helm/Chart.yaml
           grep -Fx "## $version" CHANGELOG.md
           echo "version=$version" >>"$GITHUB_OUTPUT"
-          echo "registry=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}" >>"$GITHUB_OUTPUT"
+          echo "registry=${REGISTRY_HOST:?set this repository variable}/${GITHUB_REPOSITORY_OWNER,,}" >>"$GITHUB_OUTPUT"
       - run: rustup update stable && rustup default stable
       - run: cargo test --locked
       - run: cargo package --locked
@@ -78,7 +82,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with: { persist-credentials: false }
-      - run: docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+      - run: docker login "$REGISTRY_HOST" --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
       - run: docker buildx create --use
       - name: Build and push, each with its SBOM
         run: |
@@ -103,7 +107,7 @@ jobs:
         with: { path: dist, merge-multiple: true }
       - name: Join the architectures of each image
         run: |
-          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          docker login "$REGISTRY_HOST" --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           for image in "$REGISTRY"/holdpoint{,-capture}:"$VERSION"; do
             docker buildx imagetools create --tag "$image" "$image"-{amd64,arm64}
           done
@@ -111,7 +115,7 @@ jobs:
         run: |
           sed -i "s|^  repository: holdpoint$|  repository: $REGISTRY/holdpoint|" helm/values.yaml
           helm package helm --destination dist
-          helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          helm registry login "$REGISTRY_HOST" --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           helm push "dist/holdpoint-$VERSION.tgz" "oci://$REGISTRY/charts"
       - uses: actions/attest-build-provenance@v3
         with: { subject-path: dist/* }
