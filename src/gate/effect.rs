@@ -50,8 +50,8 @@ pub(super) struct Effect<'a> {
     hint: Option<String>,
     /// Its rules have changed since it last looked at its case.
     reloaded: bool,
-    /// Whether its action had a waiting case when it was last looked up.
-    cased: bool,
+    /// The waiting case that its action had when it was last looked up.
+    cased: Option<Id>,
     /// What was read for the very next step.
     readings: Option<(Occasion, Readings)>,
     /// Once the inhibitor has been asked under these rules.
@@ -104,7 +104,7 @@ impl<'a> Effect<'a> {
             case: None,
             hint: None,
             reloaded: false,
-            cased: false,
+            cased: None,
             readings: None,
             opinions: None,
             warned: None,

@@ -11,7 +11,7 @@ use crate::{
 impl Effect<'_> {
     /// Whether the gate asks for the tool's definition when it holds this call, and again before it sends it.
     pub(super) fn looks_at_tool(&self, occasion: Occasion) -> bool {
-        let held = occasion == Occasion::Hold || self.cased || !self.ruling.treatment.holds().is_empty();
+        let held = occasion == Occasion::Hold || self.cased.is_some() || !self.ruling.treatment.holds().is_empty();
         held && self.manner.leg.is_none() && self.action.tool().is_some() && self.loaded.pins(&self.action.upstream)
     }
 
@@ -26,7 +26,11 @@ impl Effect<'_> {
     pub(super) fn see_tool(&mut self, seen: &mut Seen) {
         seen.facts.pinning.change = self.gate.tool_change(&self.loaded, &self.action);
         let case = seen.case.as_deref().filter(|case| case.is_waiting());
-        self.cased = case.is_some();
+        let before = std::mem::replace(&mut self.cased, case.map(|case| case.id));
+        if case.is_none() && seen.facts.pinning.change.is_some() {
+            // The change that this call has just found may have ended its case before it could look again.
+            self.case = self.case.or(before);
+        }
         if matches!(self.readings, Some((Occasion::Dispatch, _))) && self.looks_at_tool(Occasion::Dispatch) {
             // A server may also go from one pinned definition to another.
             seen.facts.pinning.outdated |= case.is_some_and(|case| case.tool != seen.readings.tool);
