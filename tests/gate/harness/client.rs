@@ -105,7 +105,8 @@ impl Call {
         self.try_begin().unwrap()
     }
 
-    fn try_begin(&self) -> Result<Pending, BoxError> {
+    /// An error if nothing listens.
+    pub fn try_begin(&self) -> Result<Pending, BoxError> {
         let (Self { request, tls, .. }, socket) = (self.clone(), TcpStream::connect(&self.address)?);
         socket.set_nonblocking(true)?;
         socket.set_nodelay(true)?;

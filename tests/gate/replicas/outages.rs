@@ -156,8 +156,8 @@ fn ten_thousand_keys_sent_to_three_replicas_run_once_while_replicas_and_the_data
     let send = || {
         for key in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|key| *key < KEYS) {
             wait_until("a key to end", || {
-                let calls = listeners.lock().clone().map(|url| call(&url, key).begin());
-                let replies: Vec<_> = calls.into_iter().filter_map(|call| call.try_reply().ok()).collect();
+                let calls = listeners.lock().clone().map(|url| call(&url, key).try_begin());
+                let replies: Vec<_> = calls.into_iter().flatten().filter_map(|call| call.try_reply().ok()).collect();
                 let given = replies.iter().filter(|reply| reply.status == 200).map(|reply| reply.text());
                 answers.lock().entry(key).or_default().extend(given);
                 replies.iter().any(|reply| [200, 502].contains(&reply.status))
