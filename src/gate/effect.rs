@@ -28,7 +28,7 @@ use crate::{
     decision::{Decision, Heard, Opinion, Report, Verdict, decide},
     ledger::{Claim, Earlier, Error, Position, Query, Turn, record::Readings},
     policy::Ruling,
-    protocol::{Code, Manner, Refusal},
+    protocol::{Answer, Code, Manner, Refusal},
     upstream::{Route, stdio},
 };
 
@@ -63,7 +63,7 @@ pub(super) struct Effect<'a> {
 enum Step {
     /// A hook has no route: its agent runs the call.
     Send(Box<(Option<Arc<Route>>, Decision, Claim)>),
-    Replay(Box<Earlier>),
+    Replay(Box<(Earlier, Option<Answer>)>),
     Refuse(Box<Refusal>, Option<Report>),
     /// Until this call or case changes, or at most `patience`. The refusal is the answer if the caller cannot wait.
     Wait {
@@ -153,7 +153,7 @@ impl<'a> Effect<'a> {
                     Err(refusal) => break (refusal.about(self.action.digest(), self.case), None),
                 },
                 Step::Send(cleared) => return self.send(cleared, line, watching.is_none()).await,
-                Step::Replay(earlier) => return Box::pin(self.replay(&earlier)).await,
+                Step::Replay(earlier) => return Box::pin(self.replay(*earlier)).await,
                 Step::Refuse(refusal, report) => break (refusal, report),
                 Step::Wait { refusal, report, .. } if self.arrived.elapsed() >= self.loaded.config.wait => {
                     break (refusal, report);

@@ -79,6 +79,12 @@ const MUST_BE_REACHED: &[&str] = &[
 ];
 
 #[test]
+fn a_replay_keeps_its_answer_when_retention_runs_while_it_waits() {
+    let story = world::play(&Stage::new(), 555_520);
+    assert!(story.breach().is_none(), "{story}");
+}
+
+#[test]
 fn every_history_keeps_the_promises() {
     let number = |name| env::var(name).ok().map(|text| text.parse::<u64>().expect("a whole number"));
     let (first, count) = (number("HOLDPOINT_SEED").unwrap_or(0), number("HOLDPOINT_HISTORIES").unwrap_or(HISTORIES));

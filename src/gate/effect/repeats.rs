@@ -16,7 +16,7 @@ use crate::{
         Earlier, Error, Seen, Turn,
         record::{CallState, within},
     },
-    protocol::{Code, Refusal},
+    protocol::{Answer, Code, Refusal},
     upstream::Body,
 };
 
@@ -39,7 +39,8 @@ impl Effect<'_> {
                     let refusal = refusal.about(self.action.digest(), earlier.call.case);
                     return Ok(Step::Wait { on: earlier.call.id, patience: None, refusal, report: None });
                 }
-                _ => return Ok(Step::Replay(Box::new(earlier.clone()))),
+                // Read now, since retention may drop it while its record is waited for.
+                _ => return Ok(Step::Replay(Box::new((earlier.clone(), turn.answer(&earlier.call)?)))),
             },
             Precedent::Duplicate(earlier) => (duplicate(earlier, "Holdpoint does not let it run twice.")?, earlier),
             Precedent::Suspect(lost) => {
@@ -52,11 +53,12 @@ impl Effect<'_> {
         Ok(self.refusal(refusal, earlier.call.case, None))
     }
 
-    pub(super) async fn replay(&self, earlier: &Earlier) -> Answered {
+    pub(super) async fn replay(&self, (earlier, answer): (Earlier, Option<Answer>)) -> Answered {
         let (gate, upstream) = (self.gate, &*self.action.upstream);
         gate.ledger.durable(earlier.written).await?;
-        let Some(answer) = gate.ledger.answer(&earlier.call)? else {
-            let refusal = precedent::duplicate(earlier, None, "Its answer is not stored, so it cannot be given again.");
+        let Some(answer) = answer else {
+            let refusal =
+                precedent::duplicate(&earlier, None, "Its answer is not stored, so it cannot be given again.");
             let refusal = refusal.about(self.action.digest(), earlier.call.case);
             gate.note(&self.action, Note::of(&refusal), None);
             return Err(refusal);
