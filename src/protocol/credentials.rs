@@ -5,7 +5,11 @@ use std::sync::Arc;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, header::PROXY_AUTHORIZATION};
-use x509_parser::{extensions::GeneralName, oid_registry as oid};
+use x509_cert::{
+    certificate::{CertificateInner, Raw},
+    der::{Decode, Tag, Tagged, oid::db::rfc4519 as oid},
+    ext::pkix::{SubjectAltName, name::GeneralName},
+};
 
 pub const HOLDPOINT_TOKEN: HeaderName = HeaderName::from_static("holdpoint-token");
 
@@ -41,27 +45,26 @@ impl CertificateNames {
     pub const ATTRIBUTES: [&str; 7] = ["CN", "O", "OU", "C", "ST", "L", "DC"];
 
     pub fn read(der: &[u8]) -> Option<Self> {
-        let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
-        let listed = certificate.subject_alternative_name().ok()?;
-        let alternative = listed.iter().flat_map(|it| &it.value.general_names).filter_map(|name| match name {
+        // It has been verified, so the profile is `Raw`: an authority's overlong serial number is no reason to refuse.
+        let certificate = CertificateInner::<Raw>::from_der(der).ok()?.tbs_certificate;
+        let listed = certificate.get::<SubjectAltName>().ok()?.map(|(_, names)| names.0).unwrap_or_default();
+        let alternative = listed.iter().filter_map(|name| match name {
             // A name of one form must not pass for another, which an authority may check more strictly.
-            GeneralName::DNSName(name) if !name.contains([':', '@']) => Some(name.to_ascii_lowercase()),
-            GeneralName::URI(uri) if uri.contains(':') => Some((*uri).into()),
-            GeneralName::RFC822Name(mail) if mail.contains('@') && !mail.contains(':') => Some((*mail).into()),
+            GeneralName::DnsName(name) if !name.as_str().contains([':', '@']) => {
+                Some(name.as_str().to_ascii_lowercase())
+            }
+            GeneralName::UniformResourceIdentifier(uri) if uri.as_str().contains(':') => Some(uri.to_string()),
+            GeneralName::Rfc822Name(mail) if mail.as_str().contains('@') && !mail.as_str().contains(':') => {
+                Some(mail.to_string())
+            }
             _ => None,
         });
-        let kinds = [
-            oid::OID_X509_COMMON_NAME,
-            oid::OID_X509_ORGANIZATION_NAME,
-            oid::OID_X509_ORGANIZATIONAL_UNIT,
-            oid::OID_X509_COUNTRY_NAME,
-            oid::OID_X509_STATE_OR_PROVINCE_NAME,
-            oid::OID_X509_LOCALITY_NAME,
-            oid::OID_DOMAIN_COMPONENT,
-        ];
-        let subject = certificate.subject().iter_attributes().filter_map(|attribute| {
-            let kind = Self::ATTRIBUTES[kinds.iter().position(|kind| kind == attribute.attr_type())?];
-            Some(format!("{kind}={}", attribute.as_str().ok()?))
+        let kinds = [oid::CN, oid::O, oid::OU, oid::C, oid::ST, oid::L, oid::DC];
+        let texts = [Tag::Utf8String, Tag::PrintableString, Tag::Ia5String, Tag::NumericString];
+        let attributes = certificate.subject.0.iter().flat_map(|part| part.0.iter());
+        let subject = attributes.filter(|it| texts.contains(&it.value.tag())).filter_map(|attribute| {
+            let kind = Self::ATTRIBUTES[kinds.iter().position(|kind| *kind == attribute.oid)?];
+            Some(format!("{kind}={}", str::from_utf8(attribute.value.value()).ok()?))
         });
         Some(Self { alternative: alternative.collect(), subject: subject.collect() })
     }
