@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{
     Problem, Source,
-    rules::expression,
+    cel::expression,
     yaml::{At, Optional, Span},
 };
 use crate::{

@@ -7,8 +7,9 @@ use serde::Deserialize;
 
 use super::{
     Probe, Problem, Source,
+    cel::{expression, response_expression},
     probe_keys::probe_section,
-    rules::{Known, expression, response_expression},
+    rules::Known,
     trust::add_observer,
     yaml::{At, Optional, Span},
 };

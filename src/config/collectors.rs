@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
     Probe, Problem, Source,
+    cel::response_expression,
     github::{CheckRuns, Checks},
     probe::Way,
     probe_keys::probe_section,
-    rules::response_expression,
     suggest,
     trust::add_observer,
     upstreams::Upstreams,

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::{
     Mode, Problem, Source,
-    rules::expression,
+    cel::expression,
     suggest,
     yaml::{At, List, Optional, section},
 };

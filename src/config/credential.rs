@@ -1,12 +1,14 @@
 //! Secrets that the configuration points to.
 
-use std::path::PathBuf;
+use std::{fmt, path::PathBuf};
 
 use http::HeaderValue;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, de};
 
 use super::{
     Problem, Source, read_text,
-    yaml::{At, Optional},
+    yaml::{At, Optional, visit_typed},
 };
 
 /// Where a secret is kept. It is read at each use, so a new one counts at once and none enters the configuration's
@@ -69,4 +71,65 @@ pub(super) fn variable_name(name: &At<String>) -> Result<String, Problem> {
         return name.refuse("give the name of an environment variable, such as `API_TOKEN`, without `$`");
     }
     Ok(name.value.clone())
+}
+
+/// Text, or where it is kept.
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+pub(super) enum Text {
+    // `None` if YAML took it for a number or a boolean, so that its spelling has to be looked up.
+    #[schemars(with = "String")]
+    Written(Option<String>),
+    Kept(Kept),
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Kept {
+    /// The file that holds it.
+    file: Optional<String>,
+    /// The variable of the gate's environment that holds it.
+    env: Optional<String>,
+}
+
+impl At<Text> {
+    pub(super) fn locate(&self, source: &Source) -> Result<Credential, Problem> {
+        match &self.value {
+            Text::Written(text) => Ok(Credential::Read(text.as_deref().unwrap_or(self.spelling(source).1).into())),
+            Text::Kept(Kept { file, env }) => {
+                Credential::from_keys(file, env, source)?.ok_or_else(|| self.problem("give a `file` or an `env`"))
+            }
+        }
+    }
+
+    pub(super) fn is_in_environment(&self) -> bool {
+        matches!(&self.value, Text::Kept(kept) if kept.env.is_some())
+    }
+}
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TextVisitor)
+    }
+}
+
+/// An untagged enum would lose the places in the file.
+struct TextVisitor;
+
+impl<'de> de::Visitor<'de> for TextVisitor {
+    type Value = Text;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text, `{ file: PATH }` or `{ env: NAME }`")
+    }
+
+    visit_typed!(Text::Written(None));
+
+    fn visit_str<E>(self, text: &str) -> Result<Text, E> {
+        Ok(Text::Written(Some(text.into())))
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, keys: A) -> Result<Text, A::Error> {
+        Kept::deserialize(de::value::MapAccessDeserializer::new(keys)).map(Text::Kept)
+    }
 }

@@ -7,8 +7,8 @@ use serde::Deserialize;
 
 use super::{
     Problem, Source,
+    cel::expression,
     checks::Checks,
-    rules::expression,
     trust::add_observer,
     yaml::{At, Optional},
 };

@@ -7,7 +7,8 @@ use serde::{Deserialize, de::IntoDeserializer};
 
 use super::{
     Problem, Source,
-    rules::{Known, expression},
+    cel::expression,
+    rules::Known,
     suggest,
     trust::{own_key, public_key},
     yaml::{At, List, Optional},

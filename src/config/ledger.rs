@@ -1,14 +1,15 @@
 //! `ledger`: keeping the ledger in PostgreSQL, for replicas to share.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use rustls::ClientConfig;
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 
 use super::{
     Credential, Problem, Source,
+    credential::Text,
     tls::{client_tls, trusting_nobody},
     yaml::{At, Optional, Span},
 };
@@ -93,7 +94,7 @@ impl Section {
             client_tls(postgres.authorities.as_deref()).map_err(|why| ca.problem(why))?;
         }
         // A command that only loads the configuration may not have the variables.
-        let is_known = |text: &&At<Text>| !matches!(&text.value, Text::Kept(kept) if kept.env.is_some());
+        let is_known = |text: &&At<Text>| !text.is_in_environment();
         if let Some(url) = Some(&self.postgres).filter(is_known) {
             postgres.url.reveal().and_then(|url| parse(&url)).map_err(|why| url.problem(why))?;
         }
@@ -139,68 +140,4 @@ fn parse(url: &str) -> Result<tokio_postgres::Config, String> {
     }
     config.target_session_attrs(TargetSessionAttrs::ReadWrite);
     Ok(config)
-}
-
-/// Text, or where it is kept.
-#[derive(JsonSchema)]
-#[schemars(untagged)]
-enum Text {
-    Written(String),
-    Kept(Kept),
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-struct Kept {
-    /// The file that holds it.
-    file: Optional<String>,
-    /// The environment variable that holds it.
-    env: Optional<String>,
-}
-
-impl At<Text> {
-    fn locate(&self, source: &Source) -> Result<Credential, Problem> {
-        match &self.value {
-            Text::Written(text) => Ok(Credential::Read(text.clone())),
-            Text::Kept(Kept { file, env }) => {
-                Credential::from_keys(file, env, source)?.ok_or_else(|| self.problem("give a `file` or an `env`"))
-            }
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Text {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(TextVisitor)
-    }
-}
-
-/// An untagged enum would lose the places in the file.
-struct TextVisitor;
-
-/// The usual error would quote what may be a secret.
-macro_rules! typed {
-    ($($visit:ident: $type:ty),*) => {$(
-        fn $visit<E: de::Error>(self, _: $type) -> Result<Text, E> {
-            Err(E::custom("YAML takes this for a number or a boolean: put it in quotes"))
-        }
-    )*};
-}
-
-impl<'de> de::Visitor<'de> for TextVisitor {
-    type Value = Text;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("text, `{file: PATH}` or `{env: NAME}`")
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Text, E> {
-        Ok(Text::Written(text.into()))
-    }
-
-    typed!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
-
-    fn visit_map<A: de::MapAccess<'de>>(self, keys: A) -> Result<Text, A::Error> {
-        Kept::deserialize(de::value::MapAccessDeserializer::new(keys)).map(Text::Kept)
-    }
 }

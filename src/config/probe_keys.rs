@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::{
     Credential, Problem, Source,
+    cel::blame_expression,
     credential::variable_name,
     probe::{Command, Host, JsonTemplate, Payload, Probe, Request, Way},
-    rules::blame_expression,
     suggest,
     tls::UpstreamTls,
     upstreams::{self, Upstreams},

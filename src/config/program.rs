@@ -2,12 +2,9 @@
 
 use std::{collections::BTreeMap, path, path::PathBuf, time::Duration};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, de};
-
 use super::{
     Credential, Problem, Source,
-    credential::variable_name,
+    credential::{Text, variable_name},
     yaml::{At, Optional, Span},
 };
 
@@ -26,28 +23,10 @@ pub struct Program {
 }
 
 pub(super) struct Keys<'a> {
-    pub env: &'a Optional<BTreeMap<At<String>, At<Variable>>>,
+    pub env: &'a Optional<BTreeMap<At<String>, At<Text>>>,
     pub cwd: &'a Optional<String>,
     pub max_processes: &'a Optional<usize>,
     pub idle: &'a Optional<Span>,
-}
-
-/// Text, or where to read it.
-#[derive(JsonSchema)]
-#[serde(untagged)]
-pub(super) enum Variable {
-    #[schemars(with = "String")]
-    Text(Option<String>),
-    From(Origin),
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Origin {
-    /// A file with the value.
-    file: Optional<String>,
-    /// A variable of the gate's own environment.
-    env: Optional<String>,
 }
 
 impl Keys<'_> {
@@ -60,7 +39,7 @@ impl Keys<'_> {
         }
         let absolute = |path| path::absolute(source.resolve(path)).map_err(|why| command.problem(why.to_string()));
         let env = self.env.iter().flat_map(|env| env.iter());
-        let env = env.map(|(name, value)| Ok((variable_name(name)?, credential(value, source)?)));
+        let env = env.map(|(name, value)| Ok((variable_name(name)?, value.locate(source)?)));
         if let Some(zero) = self.max_processes.as_ref().filter(|count| !(1..=10_000).contains(&count.value)) {
             return zero.refuse("give a number from 1 to 10000");
         }
@@ -83,47 +62,4 @@ impl Keys<'_> {
 
 fn needless<T>(key: &Optional<T>) -> Option<Problem> {
     key.as_ref().map(|key| key.problem("this key goes with `command`, and has no effect beside `url`"))
-}
-
-fn credential(variable: &At<Variable>, source: &Source) -> Result<Credential, Problem> {
-    match &variable.value {
-        Variable::Text(text) => Ok(Credential::Read(text.as_deref().unwrap_or(variable.spelling(source).1).into())),
-        Variable::From(Origin { file, env }) => Credential::from_keys(file, env, source)?
-            .ok_or_else(|| variable.problem("give text, `{ file: PATH }` or `{ env: NAME }`")),
-    }
-}
-
-impl<'de> Deserialize<'de> for Variable {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Visitor)
-    }
-}
-
-struct Visitor;
-
-/// What YAML takes for a number or a boolean keeps its spelling, which is looked up later.
-macro_rules! spelled {
-    ($($visit:ident: $type:ty),*) => {$(
-        fn $visit<E>(self, _: $type) -> Result<Variable, E> {
-            Ok(Variable::Text(None))
-        }
-    )*};
-}
-
-impl<'de> de::Visitor<'de> for Visitor {
-    type Value = Variable;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("text, `{ file: PATH }` or `{ env: NAME }`")
-    }
-
-    spelled!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
-
-    fn visit_str<E>(self, text: &str) -> Result<Variable, E> {
-        Ok(Variable::Text(Some(text.into())))
-    }
-
-    fn visit_map<A: de::MapAccess<'de>>(self, keys: A) -> Result<Variable, A::Error> {
-        Origin::deserialize(de::value::MapAccessDeserializer::new(keys)).map(Variable::From)
-    }
 }

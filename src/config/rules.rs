@@ -1,6 +1,6 @@
 //! The `rules` section.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -9,22 +9,21 @@ use super::{
     Mode, Problem, Source,
     approvals::Approvals,
     budget::Budget,
+    cel::expression,
     checks::{Checks, ReadbackKeys, StateKeys, WitnessKeys},
     content::{Project, Secrets, Writes},
-    error::TAG,
+    evidence::Evidence,
     grants::TermKeys,
     include::Sheet,
     selector::Match,
-    suggest,
     upstreams::Upstreams,
     yaml::{At, List, Optional, Span},
 };
 use crate::{
-    action::{Digest, excerpt},
+    action::Digest,
     authority::Autonomy,
     decision::Trust,
-    evidence::Thresholds,
-    policy::{self, Expression, ExpressionError, Otherwise, Policy},
+    policy::{self, Policy},
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -186,32 +185,6 @@ enum Then {
     Warn,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-struct Evidence {
-    /// CEL for what the receipts must be about: a string, or a list that one receipt must name. Default: the digest.
-    subject: Optional<String>,
-    /// The kinds that must be present and passing.
-    require: Optional<List>,
-    /// Independent roots in favour. Default: 2.
-    min_roots: Optional<usize>,
-    /// The least margin of roots in favour over roots against. Default: 1.
-    min_flip_budget: Optional<usize>,
-    /// The fewest roots that would have to change sides to reverse the result. Default: 1.
-    min_conversions_to_reverse: Optional<usize>,
-    /// The roots against that a majority may outvote. Default: 0.
-    max_against: Optional<usize>,
-    /// How long a pass counts. Default: 24h.
-    max_age: Optional<Span>,
-    /// How long to collect evidence before `otherwise` applies. Default: 30m.
-    deadline: Optional<Span>,
-    otherwise: Otherwise,
-    /// The collectors that must report for each call, by name.
-    collect: Optional<List>,
-    /// How often in a row a collector is asked if it ends in an error. Default: 3.
-    max_rounds: Optional<u32>,
-}
-
 impl Rule {
     pub fn name(&self) -> &str {
         &self.name
@@ -276,7 +249,6 @@ impl Rule {
         Problem { at, message: format!("in rule `{}`, {message}", self.name.value) }
     }
 
-    /// Refuses a key that would be ignored.
     /// A witness that can never see an answer would still be offered to agents as a source of evidence.
     fn check_carried(&self, selector: &policy::Selector, known: &Known<'_>) -> Result<(), Problem> {
         const WHY: &str = "only hooks' calls fit this rule, and the gate never sees how they end: use a collector";
@@ -291,6 +263,7 @@ impl Rule {
         }
     }
 
+    /// Refuses a key that would be ignored.
     fn check_keys(&self) -> Result<(), Problem> {
         fn only<T>(key: &Optional<T>, fits: bool, message: &str) -> Result<(), Problem> {
             key.as_ref().filter(|_| !fits).map_or(Ok(()), |key| key.refuse(message))
@@ -351,66 +324,4 @@ impl Rule {
     fn blame_approvals(&self, message: &str) -> Problem {
         self.approvals.as_ref().map_or_else(|| self.then.problem(message), |given| given.problem(message))
     }
-}
-
-impl Evidence {
-    fn check(&self, key: &At<Option<Self>>, known: &Known<'_>) -> Result<policy::Evidence, Problem> {
-        if let Some(roots) = self.min_roots.as_ref().filter(|roots| roots.value == 0) {
-            return roots.refuse("`min_roots: 0` asks for no evidence: write 1 or more");
-        }
-        let default = Thresholds::default();
-        let thresholds = Thresholds {
-            require: self.require.items(known.source).into_iter().map(|kind| kind.value).collect(),
-            min_roots: self.min_roots.or(default.min_roots),
-            min_flip_budget: self.min_flip_budget.or(default.min_flip_budget),
-            min_conversions_to_reverse: self.min_conversions_to_reverse.or(default.min_conversions_to_reverse),
-            max_against: self.max_against.or(default.max_against),
-            max_age: self.max_age.above_zero()?.unwrap_or(default.max_age),
-        };
-        let collect = super::collectors::asked(
-            &self.collect,
-            &self.max_rounds,
-            self.subject.is_some(),
-            known.collectors,
-            known.source,
-        )?;
-        let observers: Vec<_> = collect.iter().flat_map(|asked| &known.collectors[&asked.name].observers).collect();
-        let issuers = known.trust.issuers.within_reach(|name| observers.iter().any(|observer| *observer == name));
-        if let Some(why) = thresholds.unreachable(&issuers) {
-            let unasked = thresholds.unreachable(&known.trust.issuers).is_none();
-            let why = if unasked { format!("{why} (a collector counts only if `collect` names it)") } else { why };
-            return key.refuse(why);
-        }
-        Ok(policy::Evidence {
-            subject: self.subject.as_ref().map(|subject| expression(subject, known.source)).transpose()?,
-            thresholds,
-            deadline: self.deadline.or(Span(Duration::from_mins(30))).0,
-            otherwise: self.otherwise,
-            collect,
-        })
-    }
-}
-
-pub(super) fn expression(text: &At<String>, source: &Source) -> Result<Expression, Problem> {
-    Expression::compile(untagged(text, source)?).map_err(|error| blame_expression(text, error))
-}
-
-/// An expression that also sees `response`.
-pub(super) fn response_expression(text: &At<String>, source: &Source) -> Result<Expression, Problem> {
-    Expression::compile_with_response(untagged(text, source)?).map_err(|error| blame_expression(text, error))
-}
-
-pub(super) fn blame_expression(text: &At<String>, error: ExpressionError) -> Problem {
-    text.problem(match error {
-        ExpressionError::Invalid(why) => format!("the CEL expression {} is not valid: {why}", excerpt(text)),
-        ExpressionError::UnknownVariable { name, known } => {
-            let advice = suggest(&name, known.iter().copied());
-            format!("unknown variable `{name}`: {advice} (an argument is `args.{name}`, and text is \"{name}\")")
-        }
-    })
-}
-
-/// YAML reads `! has(args.x)` as `has(args.x)` with an empty tag.
-fn untagged<'a>(text: &'a At<String>, source: &Source) -> Result<&'a str, Problem> {
-    if text.spelling(source).0.trim_end_matches([' ', '\t']).ends_with('!') { text.refuse(TAG) } else { Ok(text) }
 }

@@ -14,8 +14,9 @@ use serde::Deserialize;
 use super::{
     Endpoint, Problem, Source,
     auth::{self, AuthKeys},
+    credential::Text,
     listeners::{Address, Listeners},
-    program::{self, Variable},
+    program,
     tls::{UpstreamTls, trusting_nobody},
     yaml::{At, Optional, Span},
 };
@@ -32,7 +33,7 @@ pub(super) struct Upstream {
     command: Optional<Vec<At<String>>>,
     /// With `command`: more environment variables.
     #[serde(default)]
-    env: Optional<BTreeMap<At<String>, At<Variable>>>,
+    env: Optional<BTreeMap<At<String>, At<Text>>>,
     /// With `command`: its working directory. Default: the client's on stdio, or else this file's folder.
     #[serde(default)]
     cwd: Optional<String>,

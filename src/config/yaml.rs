@@ -235,13 +235,18 @@ impl<'de> Deserialize<'de> for List {
 
 struct ListVisitor;
 
-macro_rules! typed {
-    ($($visit:ident: $type:ty),*) => {$(
-        fn $visit<E>(self, _: $type) -> Result<List, E> {
-            Ok(List::Typed)
+/// A visitor's methods for what YAML takes for a number or a boolean. They all give `$value`.
+macro_rules! visit_typed {
+    ($value:expr) => {
+        visit_typed!($value; visit_bool bool, visit_i64 i64, visit_u64 u64, visit_i128 i128, visit_u128 u128, visit_f64 f64);
+    };
+    ($value:expr; $($visit:ident $type:ty),*) => {$(
+        fn $visit<E>(self, _: $type) -> Result<Self::Value, E> {
+            Ok($value)
         }
     )*};
 }
+pub(super) use visit_typed;
 
 impl<'de> de::Visitor<'de> for ListVisitor {
     type Value = List;
@@ -250,7 +255,7 @@ impl<'de> de::Visitor<'de> for ListVisitor {
         f.write_str("text or a list of texts: put quotes around a glob that starts with `{`")
     }
 
-    typed!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
+    visit_typed!(List::Typed);
 
     fn visit_str<E>(self, text: &str) -> Result<List, E> {
         Ok(List::One(text.into()))

@@ -15,7 +15,7 @@ fn a_mistake_in_the_ledger_is_named_without_its_password() {
         ("{ postgres: { file: absent } }", "cannot read the secret"),
         ("{ postgres: 'postgres://db/x', schema: 'a\"b' }", "a schema's name is"),
         ("{ postgres: 'postgres://db/x', secret: hunter2 }", "32 random characters"),
-        ("{ postgres: 'postgres://db/x', secret: 12345678901234567890123456789012345 }", "put it in quotes"),
+        ("{ postgres: 'postgres://db/x', secret: 1234567890123456789012345678901 }", "32 random characters"),
         ("{ postgres: 'postgres://db/x', lease: 10ms }", "1s or more"),
         ("{ postgresql: 'postgres://db/x' }", "did you mean `postgres`?"),
     ] {
@@ -27,6 +27,9 @@ fn a_mistake_in_the_ledger_is_named_without_its_password() {
         assert!(!ran.stderr.contains("hunter2") && !ran.stderr.contains("12345"), "{ran:?}");
     }
     Folder::configured("ledger: { postgres: { env: UNSET }, schema: { env: POD } }").run("check").exits(0);
+    // As a number it would be short.
+    let digits = "ledger: { postgres: 'postgres://db/x', schema: 2027, secret: 00000000000000000000000000000001 }";
+    Folder::configured(digits).run("check").exits(0);
 }
 
 #[test]
