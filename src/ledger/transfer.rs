@@ -13,7 +13,7 @@ use std::{
 use super::{
     Error, Identity, JOURNAL, Ledger, Settings,
     identity::failed,
-    journal::{self, Chunk, Summary, chunks_after, segment_path},
+    journal::{self, Chunk, Summary, chunks_after, segment_path, sync_dir},
     shared::{Database, Files, Marker, has_records, refuse_copy},
 };
 use crate::{
@@ -36,7 +36,8 @@ pub async fn backup(from: Place<'_>, to: &Path) -> Result<Summary, Error> {
     let parent = std::path::absolute(to).map_err(|cause| failed(to, &cause))?.with_file_name("");
     let (draft, summary) = copy(from, &parent).await?;
     fs::rename(draft.path(), to).map_err(|cause| failed(to, &cause))?;
-    sync(&parent).map(|()| summary)
+    sync_dir(&parent)?;
+    Ok(summary)
 }
 
 /// Makes a backup the ledger of a place that has none, with every effect paused.
@@ -57,7 +58,7 @@ pub async fn restore(from: &Path, to: Place<'_>) -> Result<(Summary, Pause), Err
             let _absent = (fs::remove_dir_all(&journal), fs::remove_file(to.data_dir.join(Marker::FILE)));
             Files::read(draft.path())?.write(to.data_dir)?;
             fs::rename(draft.path().join(JOURNAL), &journal).map_err(|cause| failed(&journal, &cause))?;
-            sync(to.data_dir)?;
+            sync_dir(to.data_dir)?;
         }
     }
     Ok((summary, pause))
@@ -124,7 +125,7 @@ async fn fill(from: Place<'_>, dir: &Path) -> Result<Summary, Error> {
         return Err(Error::Unusable("there is no ledger there: it has no records, or no gate.key".into()));
     };
     last.sync_all().map_err(|cause| failed(&journal, &cause))?;
-    sync(&journal)?;
+    sync_dir(&journal)?;
     files.write(dir)?;
     Ok(journal::verify(&journal, &Identity::open(dir, Identity::lock(dir)?)?.key().public())?)
 }
@@ -163,8 +164,4 @@ async fn upload(dir: &Path, postgres: &Postgres, only_if_empty: bool) -> Result<
     }
     let generation = database.generation().await?;
     database.commit(&[]).await.map(|()| (generation, added))
-}
-
-fn sync(dir: &Path) -> Result<(), Error> {
-    File::open(dir).and_then(|folder| folder.sync_all()).map_err(|cause| failed(dir, &cause))
 }

@@ -26,7 +26,7 @@ pub use anchor::{Anchor, settle, verify_anchored};
 pub use backward::read_backwards;
 pub use bookmark::Bookmark;
 pub use cursor::Cursor;
-pub use disk::segment_path;
+pub use disk::{segment_path, sync_dir};
 use jiff::{SignedDuration, Timestamp};
 pub use line::{Entry, kind_of};
 pub use mirror::{Chunk, Mirror, chunks_after};

@@ -12,7 +12,7 @@ use tokio::time::{sleep, sleep_until};
 use super::{
     Database, Replica,
     database::Renewal,
-    turnstile::{Demand, Job},
+    turnstile::{CLOSED, Demand, Job},
 };
 use crate::{
     action::Id,
@@ -74,7 +74,7 @@ impl Driver {
             };
             let Err(error) = served else { return };
             let cause = error.to_string();
-            if self.set_away(Some(cause.clone())).as_ref() != Some(&cause) {
+            if self.set_failure(Some(cause.clone())) {
                 tracing::error!(cause, "the shared ledger cannot be used; effects are refused until it can");
             }
             let passing = matches!(error, Error::Postgres(_) | Error::Silent);
@@ -158,7 +158,7 @@ impl Driver {
             replica.renewed(began, lease);
             self.renew_at = began + (lease / 5).min(Duration::from_secs(1));
         }
-        self.set_away(None);
+        self.set_failure(None);
 
         Mirror::keep_up(journal, false)?;
         let drained = replica.turnstile.run_jobs(&Turn::new(&ledger, None), &mut self.jobs);
@@ -238,19 +238,21 @@ impl Driver {
         Ok(())
     }
 
-    /// Gives the cause that stood before.
-    fn set_away(&mut self, cause: Option<String>) -> Option<String> {
-        if cause != self.ledger.failure() {
-            self.mirror.set_failure(&self.ledger.journal, cause.clone());
+    /// Says why there are no turns, or that there are again. True if that is news.
+    fn set_failure(&mut self, cause: Option<String>) -> bool {
+        let is_news = cause != self.ledger.failure();
+        if is_news {
+            self.mirror.set_failure(&self.ledger.journal, cause);
+            self.replica.turnstile.wake();
         }
-        self.replica.turnstile.set_away(cause)
+        is_news
     }
 }
 
 impl Drop for Driver {
     /// Nobody may be left waiting, even by a panic.
     fn drop(&mut self) {
-        self.set_away(Some("it was closed".into()));
+        self.set_failure(Some(CLOSED.into()));
         self.replica.turnstile.put_back(mem::take(&mut self.jobs));
         self.replica.turnstile.close();
     }

@@ -58,8 +58,8 @@ impl Turnstile {
             let moved = self.moved.notified();
             {
                 let mut line = self.line.lock();
-                if let Some(cause) = &line.away {
-                    return Err(journal::Error::Stopped(cause.clone()).into());
+                if let Some(cause) = journal.failure() {
+                    return Err(journal::Error::Stopped(cause).into());
                 }
                 // Jobs go first, and must not take all the room.
                 if line.open && journal.queued() >= 2 * GROUP {
@@ -143,19 +143,13 @@ impl Turnstile {
         self.until(|line| (line.inside == 0).then_some(())).await;
     }
 
-    /// Says why there are no turns, or that there are again. Gives what was said before.
-    pub fn set_away(&self, cause: Option<String>) -> Option<String> {
-        let wake = cause.is_some();
-        let before = std::mem::replace(&mut self.line.lock().away, cause);
-        if wake {
-            self.moved.notify_waiters();
-        }
-        before
+    /// Has those who wait look at the journal's failure again.
+    pub fn wake(&self) {
+        self.moved.notify_waiters();
     }
 
-    /// Refuses all from here on.
+    /// Refuses all jobs from here on.
     pub fn close(&self) {
-        self.set_away(Some(CLOSED.into()));
         let mut line = self.line.lock();
         line.closed = true;
         if !line.jobs.is_empty() {
@@ -208,7 +202,7 @@ impl Drop for Pass<'_> {
 
 /// A larger group might never get through a slow link before the database gives up on it.
 const GROUP: usize = 2 << 20;
-const CLOSED: &str = "it was closed";
+pub const CLOSED: &str = "it was closed";
 
 type Done<S, T> = oneshot::Receiver<Result<(S, T), Error>>;
 
@@ -221,7 +215,6 @@ struct Line {
     backlog: usize,
     /// By the jobs, or by the wish to leave.
     demand: Demand,
-    away: Option<String>,
     closed: bool,
 }
 
