@@ -7,7 +7,7 @@ use holdpoint::{
     action::{Action, Caller, Draft, Secret},
     config::{Config, Error},
     evidence::SigningKey,
-    protocol::{Bounds, Protocol, Reading, hook::Disk},
+    protocol::{Bounds, Protocol, Reading},
 };
 use http::Request;
 use jiff::Timestamp;
@@ -78,26 +78,6 @@ pub fn freeze(draft: Draft) -> Action {
 }
 
 /// Answers without looking at any file.
-pub struct NoDisk;
-
-impl Disk for NoDisk {
-    fn cwd(&self) -> Option<String> {
-        Some("/home/me/project".into())
-    }
-
-    fn home(&self) -> Option<String> {
-        Some("/home/me".into())
-    }
-
-    fn real(&self, path: &str) -> String {
-        path.into()
-    }
-
-    fn matching(&self, _: &str, _: usize) -> Vec<String> {
-        Vec::new()
-    }
-}
-
 /// Choices that follow from an input.
 pub struct Dice(blake3::OutputReader);
 

@@ -1,4 +1,4 @@
-//! Fuzz targets for Holdpoint's own parsers. Each panics when its oracle disagrees.
+//! Fuzz targets for Holdpoint's own parsers, one for each public module. Each panics when its oracle disagrees.
 //!
 //! No target runs a command, opens a connection, or touches a path that comes from its input.
 

@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Parser,
-    fixture::{BOUNDS, CONFIG, NoDisk, freeze, read},
+    fixture::{BOUNDS, CONFIG, freeze, read},
     secrets::TOKEN,
     seeds::{Seeds, given, lines, literals},
 };
@@ -141,7 +141,7 @@ fn endpoint(input: &[u8]) {
 fn curl(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     if let Some(Ok(example)) = Example::of_curl(&text) {
-        drop(Trial::read(example, &CONFIG, &NoDisk));
+        drop(Trial::read(example, &CONFIG, &hook::NoDisk));
     }
     if !text.starts_with('@') && !text.contains("\r\n") {
         let command = shell_words::join(["curl", "http://gate/stripe", "-d", &text]);
@@ -182,7 +182,7 @@ fn call(protocol: Protocol, request: Request<Bytes>) -> Option<Draft> {
 
 fn hook_call(event: &str) -> Option<Draft> {
     let read = |question: String| hook::read(Caller::default(), "claude-code".into(), question.as_bytes(), BOUNDS);
-    let call = hook::question(event, &NoDisk).and_then(read).inspect_err(|why| assert_hidden(&why.to_string()));
+    let call = hook::question(event, &hook::NoDisk).and_then(read).inspect_err(|why| assert_hidden(&why.to_string()));
     Some(call.ok()?.draft)
 }
 

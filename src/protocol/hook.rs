@@ -28,6 +28,27 @@ pub trait Disk {
     fn matching(&self, path: &str, limit: usize) -> Vec<String>;
 }
 
+/// Stands in where no file may be looked at.
+pub struct NoDisk;
+
+impl Disk for NoDisk {
+    fn cwd(&self) -> Option<String> {
+        Some("/project".into())
+    }
+
+    fn home(&self) -> Option<String> {
+        Some("/home/user".into())
+    }
+
+    fn real(&self, path: &str) -> String {
+        path.into()
+    }
+
+    fn matching(&self, _: &str, _: usize) -> Vec<String> {
+        Vec::new()
+    }
+}
+
 /// From the JSON that an agent gives its hook to the question for the gate. Ids and descriptions stay behind.
 pub fn question(event: &str, disk: &impl Disk) -> Result<String, Unreadable> {
     let event = parse(event.as_bytes(), MAX_DEPTH)?;

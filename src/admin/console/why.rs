@@ -15,7 +15,7 @@ use crate::{
         trial::{Example, Judged, Trial},
     },
     policy::Standing,
-    protocol::{Protocol, hook::Disk},
+    protocol::{Protocol, hook::NoDisk},
 };
 
 pub(super) async fn page(State(console): Shared, Extension(visitor): Extension<Visitor>, form: Bytes) -> Page {
@@ -45,6 +45,7 @@ pub(super) async fn page(State(console): Shared, Extension(visitor): Extension<V
                 @if form.is_empty() {
                     (empty("No call yet", "Paste a curl command. Or write `METHOD /upstream/path` for an API, or `upstream tool` for an MCP server or an agent’s hook."))
                 } @else {
+                    // A viewer must not learn what is on the gate's disk by pasting a wildcard.
                     @match example(&form).and_then(|example| Trial::read(example, config, &NoDisk)) {
                         Ok(trial) => { (answer(&trial, config)) }
                         Err(why) => { p.banner.bad.sentence #answer role="alert" { (prose(&why)) } }
@@ -55,27 +56,6 @@ pub(super) async fn page(State(console): Shared, Extension(visitor): Extension<V
         Ok(console.frame(&visitor, "Why", "Why", body))
     })
     .await
-}
-
-/// A viewer must not learn what is on the gate's disk by pasting a wildcard.
-struct NoDisk;
-
-impl Disk for NoDisk {
-    fn cwd(&self) -> Option<String> {
-        Some("/project".into())
-    }
-
-    fn home(&self) -> Option<String> {
-        Some("/home/user".into())
-    }
-
-    fn real(&self, path: &str) -> String {
-        path.into()
-    }
-
-    fn matching(&self, _: &str, _: usize) -> Vec<String> {
-        Vec::new()
-    }
 }
 
 fn example(form: &[u8]) -> Result<Example, String> {

@@ -1,3 +1,0 @@
-#![no_main]
-
-holdpoint_fuzz::target!(signed);
