@@ -1,18 +1,19 @@
 //! Where `holdpoint hook` asks.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use axum::{
     body::to_bytes,
-    extract::{Path, Query, Request, State},
+    extract::{Path, Query, Request},
     response::Response,
 };
 use http::StatusCode;
 use serde::Deserialize;
 
+use super::CaughtUp;
 use crate::{
     action::excerpt,
-    gate::{Declined, Gate},
+    gate::Declined,
     protocol::{Credentials, hook::AGENTS},
     proxy::ApiError,
     upstream::Body,
@@ -24,7 +25,7 @@ pub(super) struct Patience {
 }
 
 pub(super) async fn ask(
-    State(gate): State<Arc<Gate>>,
+    CaughtUp(gate): CaughtUp,
     Path(agent): Path<String>,
     Query(patience): Query<Patience>,
     request: Request,

@@ -8,19 +8,19 @@ mod pauses;
 mod running;
 mod tools;
 
-use openapi::Routes;
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
 use axum::{
     Json, Router,
-    extract::{Path, Query, Request, State, rejection::JsonRejection},
+    extract::{FromRequestParts, Path, Query, Request, State, rejection::JsonRejection},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
 use console::Console;
 pub use console::{Link, LinkRequest};
-use http::{StatusCode, header};
+use http::{StatusCode, header, request::Parts};
+use openapi::Routes;
 pub use pauses::{PauseRequest, ResumeRequest};
 pub use running::{Addresses, Running};
 use serde::Deserialize;
@@ -67,7 +67,7 @@ fn router(gate: Arc<Gate>, token: &str) -> Router {
     receipts_route()
         .route("/openapi.json", get(async move || description))
         .merge(api.open)
-        .merge(api.operator.route_layer(middleware::from_fn_with_state(gate.clone(), catch_up)).route_layer(with_token))
+        .merge(api.operator.route_layer(with_token))
         .with_state(gate)
         .merge(console.routes())
 }
@@ -85,11 +85,18 @@ async fn authenticate(State(token): State<blake3::Hash>, request: Request, next:
     ([(header::WWW_AUTHENTICATE, "Bearer")], error).into_response()
 }
 
-/// An operator who was just answered by another replica sees the same here.
-async fn catch_up(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
-    // What needs the ledger fails by itself, and the rest should work without.
-    let _away = gate.catch_up().await;
-    next.run(request).await
+/// The gate, once it has seen what other replicas have recorded: an operator who was just answered by one of them sees
+/// the same here. For the handlers that read the ledger without a turn, or before theirs.
+struct CaughtUp(Arc<Gate>);
+
+impl FromRequestParts<Arc<Gate>> for CaughtUp {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(_: &mut Parts, gate: &Arc<Gate>) -> Result<Self, Infallible> {
+        // What needs the ledger fails by itself, and the rest should work without.
+        let _away = gate.ledger().catch_up().await;
+        Ok(Self(gate.clone()))
+    }
 }
 
 async fn ready(State(gate): State<Arc<Gate>>) -> Result<&'static str, ApiError> {
@@ -107,7 +114,7 @@ struct Listing {
     all: bool,
 }
 
-async fn cases(State(gate): State<Arc<Gate>>, Query(listing): Query<Listing>) -> Api<Vec<CaseView>> {
+async fn cases(CaughtUp(gate): CaughtUp, Query(listing): Query<Listing>) -> Api<Vec<CaseView>> {
     Ok(Json(gate.cases(listing.all).await?))
 }
 
@@ -120,7 +127,7 @@ async fn order(State(gate): State<Arc<Gate>>, body: Result<Json<Envelope>, JsonR
     Ok(Json(gate.order(&json_body(body)?).await?))
 }
 
-async fn revoke(State(gate): State<Arc<Gate>>, body: Result<Json<Envelope>, JsonRejection>) -> Api<SignedRevocation> {
+async fn revoke(CaughtUp(gate): CaughtUp, body: Result<Json<Envelope>, JsonRejection>) -> Api<SignedRevocation> {
     Ok(Json(gate.revoke(&json_body(body)?).await?))
 }
 

@@ -7,21 +7,18 @@ use axum::{
     extract::{Path, State, rejection::JsonRejection},
 };
 
-use super::{Api, json_body};
+use super::{Api, CaughtUp, json_body};
 use crate::{
     action::excerpt,
     evidence::Envelope,
     gate::{Declined, Gate, PasskeyView},
 };
 
-pub(super) async fn list(State(gate): State<Arc<Gate>>) -> Json<Vec<PasskeyView>> {
+pub(super) async fn list(CaughtUp(gate): CaughtUp) -> Json<Vec<PasskeyView>> {
     Json(gate.passkeys())
 }
 
-pub(super) async fn enrol(
-    State(gate): State<Arc<Gate>>,
-    body: Result<Json<Envelope>, JsonRejection>,
-) -> Api<PasskeyView> {
+pub(super) async fn enrol(CaughtUp(gate): CaughtUp, body: Result<Json<Envelope>, JsonRejection>) -> Api<PasskeyView> {
     Ok(Json(gate.enrol(json_body(body)?).await?))
 }
 

@@ -8,7 +8,7 @@ use axum::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Api, json_body};
+use super::{Api, CaughtUp, json_body};
 use crate::{
     action::excerpt,
     authority::{Pause, PauseScope},
@@ -30,7 +30,7 @@ pub struct ResumeRequest {
     pub signed: Option<Envelope>,
 }
 
-pub(super) async fn list(State(gate): State<Arc<Gate>>) -> Json<Vec<Pause>> {
+pub(super) async fn list(CaughtUp(gate): CaughtUp) -> Json<Vec<Pause>> {
     Json(gate.pauses())
 }
 
@@ -43,7 +43,7 @@ pub(super) async fn pause(
 }
 
 pub(super) async fn resume(
-    State(gate): State<Arc<Gate>>,
+    CaughtUp(gate): CaughtUp,
     Path(id): Path<String>,
     body: Result<Json<ResumeRequest>, JsonRejection>,
 ) -> Api<Pause> {

@@ -8,7 +8,7 @@ use axum::{
 };
 use serde::Deserialize;
 
-use super::{Api, json_body};
+use super::{Api, CaughtUp, json_body};
 use crate::{
     evidence::Envelope,
     gate::{Gate, ToolView},
@@ -28,11 +28,11 @@ pub(super) struct Named {
     name: String,
 }
 
-pub(super) async fn list(State(gate): State<Arc<Gate>>, Query(listing): Query<Listing>) -> Json<Vec<Pin>> {
+pub(super) async fn list(CaughtUp(gate): CaughtUp, Query(listing): Query<Listing>) -> Json<Vec<Pin>> {
     Json(gate.tools(listing.held))
 }
 
-pub(super) async fn show(State(gate): State<Arc<Gate>>, Query(named): Query<Named>) -> Api<ToolView> {
+pub(super) async fn show(CaughtUp(gate): CaughtUp, Query(named): Query<Named>) -> Api<ToolView> {
     Ok(Json(gate.tool(&named.upstream, &named.name)?))
 }
 

@@ -100,32 +100,24 @@ impl Gate {
 
     /// One case in full, judged afresh.
     pub async fn case(&self, id: Id) -> Result<Option<CaseView>, Error> {
-        let Some((case, report)) = self.review(&self.ledger.turn().await?, id, None)? else { return Ok(None) };
-        let (call, action) = (self.ledger.call_of(id)?.map(|call| call.state), self.ledger.action_of(&case)?);
-        let unseal = |prior| self.ledger.unseal_state(id, prior);
-        let (prior, drift) = (case.prior.iter().map(unseal).collect(), case.drift.as_ref().map(unseal));
-        Ok(Some(CaseView {
-            call,
-            action,
-            prior,
-            drift,
-            dissent: report.dissent(),
-            ..self.with_readback(&case, report)?
-        }))
-    }
-
-    /// Whether there is such a case, and it is this caller's.
-    pub async fn is_case_of(&self, id: Id, caller: &Caller) -> Result<bool, Error> {
-        Ok(self.ledger.turn().await?.case(id)?.is_some_and(|case| case.caller == *caller))
+        let reviewed = self.review(&self.ledger.turn().await?, id, None)?;
+        reviewed.map(|(case, report)| self.in_full(&case, report)).transpose()
     }
 
     /// Where a case stands, once it has moved on or `wait` has passed. A case that is not held answers at once.
-    pub async fn await_case(&self, id: Id, wait: Duration) -> Result<Option<CaseView>, Error> {
+    /// `None` unless it is this caller's.
+    pub async fn await_case(&self, id: Id, caller: &Caller, wait: Duration) -> Result<Option<CaseView>, Error> {
+        let look = |turn: Turn<'_>| -> Result<_, Error> {
+            if turn.case(id)?.is_none_or(|case| case.caller != *caller) {
+                return Ok(None);
+            }
+            let changes = turn.watch(id);
+            Ok(self.review(&turn, id, None)?.map(|reviewed| (reviewed, changes)))
+        };
         let mut deadline = std::pin::pin!(tokio::time::sleep(wait));
         let mut first = None;
         loop {
-            let mut changes = self.ledger.watch(id);
-            let Some((case, report)) = self.review(&self.ledger.turn().await?, id, None)? else { return Ok(None) };
+            let Some(((case, report), mut changes)) = look(self.ledger.turn().await?)? else { return Ok(None) };
             let held = matches!(case.state, CaseState::Collecting | CaseState::Escalated);
             let changed = held
                 && *first.get_or_insert(case.state) == case.state
@@ -153,18 +145,18 @@ impl Gate {
     pub async fn carry_out(&self, signed: SignedOrder, proof: &impl Serialize) -> Result<CaseView, Declined> {
         let id = signed.order.case;
         let missing = || Declined::NotFound(format!("case {id}"));
-        let position = loop {
+        let (position, (case, report)) = loop {
             let turn = self.ledger.turn().await?;
             let (case, report) = self.review(&turn, id, None)?.ok_or_else(missing)?;
             self.check_order(&case, &report, &signed)?;
             match turn.order(&case, report, signed.clone(), proof) {
                 Err(Error::Conflict) => {}
-                ordered => break ordered?,
+                ordered => break (ordered?, self.review(&turn, id, None)?.ok_or_else(missing)?),
             }
         };
         tracing::info!(case = %id, approver = signed.approver, verb = %signed.order.verb, "carried out an order");
         self.ledger.durable(position).await?;
-        self.case(id).await?.ok_or_else(missing)
+        Ok(self.in_full(&case, report)?)
     }
 
     pub(super) async fn review_due(&self) {
@@ -200,6 +192,13 @@ impl Gate {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    fn in_full(&self, case: &Case, report: Report) -> Result<CaseView, Error> {
+        let (call, action) = (self.ledger.call_of(case.id)?.map(|call| call.state), self.ledger.action_of(case)?);
+        let unseal = |prior| self.ledger.unseal_state(case.id, prior);
+        let (prior, drift) = (case.prior.iter().map(unseal).collect(), case.drift.as_ref().map(unseal));
+        Ok(CaseView { call, action, prior, drift, dissent: report.dissent(), ..self.with_readback(case, report)? })
     }
 
     fn with_readback(&self, case: &Case, report: Report) -> Result<CaseView, Error> {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::{Gate, call::Answered, effect::Effect};
 use crate::{
-    action::{Action, Id},
+    action::{Action, Caller, Id},
     config::Mode,
     ledger::record::{Case, CaseState},
     policy::Ruling,
@@ -101,7 +101,7 @@ impl Gate {
                         Some(id),
                     ) => {
                         case = Some(id);
-                        match self.await_case(id, Duration::from_mins(1)).await {
+                        match self.await_case(id, &Caller::GITHUB.into(), Duration::from_mins(1)).await {
                             Ok(_) => continue,
                             Err(error) => error.to_string(),
                         }

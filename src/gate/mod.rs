@@ -156,11 +156,6 @@ impl Gate {
         self.ledger.failure().or_else(|| self.stopping.is_cancelled().then(|| "shutting down".into()))
     }
 
-    /// Ready once this gate has seen all that other replicas have recorded.
-    pub async fn catch_up(&self) -> Result<(), ledger::Error> {
-        self.ledger.catch_up().await
-    }
-
     /// Cancelled once the gate is stopping: held callers are told "not yet", and no new effect is sent.
     pub fn stopping(&self) -> &CancellationToken {
         &self.stopping

@@ -93,10 +93,7 @@ async fn case(
     let wait = wait.map_err(|why| ApiError(StatusCode::BAD_REQUEST, format!("`wait` is a span such as 30s: {why}")))?;
     let missing = || Declined::NotFound(format!("case {}", excerpt(&id)));
     let id = id.parse().map_err(|_| missing())?;
-    if !gate.is_case_of(id, who.caller()).await? {
-        return Err(missing().into());
-    }
-    let case = gate.await_case(id, wait.unwrap_or_default().min(MAX_WAIT)).await?.ok_or_else(missing)?;
+    let case = gate.await_case(id, who.caller(), wait.unwrap_or_default().min(MAX_WAIT)).await?.ok_or_else(missing)?;
     let refusal = Refusal::decided(&case.report).about(case.digest, Some(id));
     let message = match case.state {
         CaseState::Collecting | CaseState::Escalated | CaseState::Blocked => &refusal.message(),
