@@ -21,3 +21,20 @@ def start_gate(stack, tmp_path):
 def payments():
     with serve_payments() as payments:
         yield payments
+
+
+@pytest.fixture
+def start_checked_gate(start_gate, payments):
+    """A gate that holds each refund until `ci.pub` vouches for the digest in its `charge`."""
+    return lambda algorithm, require="": start_gate(f"""\
+wait: 100ms
+upstreams:
+  payments: {{ url: "{payments.url}" }}
+issuers:
+  ci: {{ key: ci.pub, domain: build }}
+rules:
+  - name: checked-refunds
+    match: {{ upstream: payments }}
+    then: hold
+    evidence: {{ subject: '"{algorithm}:" + args.charge', require: [{require}], min_roots: 1 }}
+""")

@@ -11,18 +11,6 @@ import requests
 from harness.gate import holdpoint
 from harness.process import eventually
 
-SETTINGS = """\
-wait: 100ms
-upstreams:
-  payments: {{ url: "{url}" }}
-issuers:
-  ci: {{ key: ci.pub, domain: build }}
-rules:
-  - name: checked-refunds
-    match: {{ upstream: payments }}
-    then: hold
-    evidence: {{ subject: '"sha256:" + args.charge', require: [tests], min_roots: 1 }}
-"""
 ARTEFACT = b"the build"
 CHARGE = {"charge": hashlib.sha256(ARTEFACT).hexdigest()}
 
@@ -37,9 +25,9 @@ def cosign(tmp_path):
 
 
 @pytest.fixture
-def gate(start_gate, payments, cosign):
+def gate(start_checked_gate, cosign):
     cosign("generate-key-pair --output-key-prefix ci")
-    return start_gate(SETTINGS.format(url=payments.url))
+    return start_checked_gate("sha256", require="tests")
 
 
 @pytest.fixture

@@ -12,18 +12,6 @@ from securesystemslib.signer import CryptoSigner, SSlibKey
 
 from harness.gate import holdpoint
 
-SETTINGS = """\
-wait: 100ms
-upstreams:
-  payments: {{ url: "{url}" }}
-issuers:
-  ci: {{ key: ci.pub, domain: build }}
-rules:
-  - name: checked-refunds
-    match: {{ upstream: payments }}
-    then: hold
-    evidence: {{ subject: '"charge:" + args.charge', min_roots: 1 }}
-"""
 KEYS = {
     "ed25519": ed25519.Ed25519PrivateKey.generate,
     "p256": lambda: ec.generate_private_key(ec.SECP256R1()),
@@ -36,12 +24,12 @@ def key(request):
 
 
 @pytest.fixture
-def gate(start_gate, payments, key, tmp_path):
+def gate(start_checked_gate, key, tmp_path):
     pem = key.public_key().public_bytes(
         serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
     )
     (tmp_path / "ci.pub").write_bytes(pem)
-    return start_gate(SETTINGS.format(url=payments.url))
+    return start_checked_gate("charge")
 
 
 def receipt(key, verdict):
