@@ -79,7 +79,7 @@ pub fn describe(entry: &Entry<'_>) -> serde_json::Result<Option<(String, String)
                 format!("pause {pause}{}", approver.map(|it| format!(" by `{it}`")).unwrap_or_default()),
             ))
         }
-        "delivered" | "notifiers" | "spending" => None,
+        "delivered" | "notifiers" | "slip" | "spending" => None,
         _ if entry.is_mark() => None,
         kind => Some((kind.into(), format!("record {}", entry.seq))),
     })

@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-pub use super::console::Enrolled;
+pub use super::console::{Enrolled, Slip};
 pub use super::grants::Granted;
 use super::journal::{Attachment, Entry, Position};
 pub use super::notices::{Fate, Notice, NoticeName, Noticed, Outboxes};
@@ -51,6 +51,7 @@ pub enum Record<'a> {
     Pause(Paused),
     Resume(Resumed),
     Passkey(Enrolled),
+    Slip(Slip),
     Configuration {
         digest: Digest,
     },
@@ -305,6 +306,7 @@ impl Record<'static> {
             "spending" => Self::Spending(serde_json::from_str(text)?),
             "pause" => Self::Pause(serde_json::from_str(text)?),
             "passkey" => Self::Passkey(serde_json::from_str(text)?),
+            "slip" => Self::Slip(serde_json::from_str(text)?),
             "resume" => Self::Resume(serde_json::from_str(text)?),
             "decision" | "configuration" => return Ok(None),
             // Skipping it could forget a call that a newer release sent.

@@ -27,6 +27,7 @@ impl Ledger {
         self.refresh_cache();
         let (mut state, now) = (self.state.lock(), self.now());
         state.watchers.retain(|_, sender| sender.receiver_count() > 0);
+        state.console.forget(self.journal.latest());
         state.rejections.retain(|_, (order, _)| now < order.expires_at());
         state.interims.retain(|_, interims| {
             interims.retain(|interim| within(interim.given_at, Interim::LIFETIME, now));
@@ -48,7 +49,7 @@ impl Ledger {
             self.carry_pins(segment)?;
             self.blocking_turn()?.carry_budgets(segment)?;
             self.blocking_turn()?.carry_pauses(segment)?;
-            self.blocking_turn()?.carry_passkeys(segment)?;
+            self.blocking_turn()?.carry_console(segment)?;
             self.journal.scan(segment, |entry| sweep.record(entry).map_err(|error| error.to_string()))?;
             self.blocking_turn()?.carry_notices()?;
             self.blocking_turn()?.carry_grants()?;

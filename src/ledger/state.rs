@@ -213,6 +213,7 @@ impl State {
             Record::Resume(resumed) => self.pauses.end(resumed.pause),
             Record::Decision(_)
             | Record::Passkey(_)
+            | Record::Slip(_)
             | Record::Configuration { .. }
             | Record::Notifiers(_)
             | Record::Notice(_) => {}

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{Call, Gate, Latch, Plan},
+    harness::{Call, Gate, Latch, Plan, wait_until},
+    replicas::{Server, replicas},
     state::{effects, world},
 };
 
@@ -115,6 +116,26 @@ fn a_readback_that_a_stop_cut_off_goes_on_but_never_with_a_credentials_hash() {
         assert_eq!((readback(&gate)["result"].as_str(), gate.upstream.count()), (Some(result), requests));
         assert!(!gate.journal().contains("hunter2"));
     }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_readback_inherited_from_a_dead_replica_is_begun_once() {
+    let server = Server::start();
+    let [a, b, mut dying, mut leaving] = replicas(&server, &RULES.replace("tries: 3", "tries: 1, timeout: 1m"));
+    a.upstream.next(Plan::ok());
+    let [_cut_off, inherited] = [(); 2].map(|()| a.upstream.next_held(live("new")));
+    deploy(&dying).send().ran();
+    a.upstream.request(2);
+    dying.kill();
+    a.upstream.request(3);
+    // Whenever a replica goes, the steward looks again at what is owed.
+    leaving.stop();
+    wait_until("two replicas to be left", || server.sql("SELECT count(*) FROM holdpoint.replicas") == "2");
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    inherited.open();
+    assert_eq!(readback(&b)["result"], "verified");
+    assert_eq!((b.records("readback").len(), a.upstream.count()), (1, 3));
 }
 
 #[test]

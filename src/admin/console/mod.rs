@@ -17,7 +17,7 @@ mod passkeys;
 mod pauses;
 mod session;
 mod shadow;
-mod tickets;
+mod slips;
 mod timeline;
 mod tools;
 mod why;
@@ -33,31 +33,31 @@ use http::{StatusCode, header};
 use parts::Failure;
 use session::Visitor;
 pub use session::{Link, LinkRequest, link};
-use tickets::Tickets;
+use slips::Slips;
 
 use crate::gate::Gate;
 
 pub struct Console {
     gate: Arc<Gate>,
     /// Each with the page that it leads to.
-    links: Tickets<String>,
-    sessions: Tickets<Visitor>,
+    links: Slips<String>,
+    sessions: Slips<Visitor>,
     /// Statements that wait for a passkey.
-    challenges: Tickets<String>,
+    challenges: Slips<String>,
     /// Statements that wait for a fresh sign-in.
-    confirmations: Tickets<String>,
-    flows: Tickets<oidc::Flow>,
+    confirmations: Slips<String>,
+    flows: Slips<oidc::Flow>,
     discovery: oidc::Discovery,
 }
 
 impl Console {
     pub fn new(gate: Arc<Gate>) -> Arc<Self> {
         Arc::new(Self {
-            links: Tickets::new(&gate, "holdpoint console links v1", 2),
-            sessions: Tickets::new(&gate, "holdpoint console sessions v1", 8 * 60),
-            challenges: Tickets::new(&gate, "holdpoint console challenges v1", 2),
-            confirmations: Tickets::new(&gate, "holdpoint console confirmations v1", 10),
-            flows: Tickets::new(&gate, "holdpoint console flows v1", 10),
+            links: Slips::new(&gate, "holdpoint console links v1", 2),
+            sessions: Slips::new(&gate, "holdpoint console sessions v1", 8 * 60),
+            challenges: Slips::new(&gate, "holdpoint console challenges v1", 2),
+            confirmations: Slips::new(&gate, "holdpoint console confirmations v1", 10),
+            flows: Slips::new(&gate, "holdpoint console flows v1", 10),
             discovery: oidc::Discovery::default(),
             gate,
         })

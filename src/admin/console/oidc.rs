@@ -21,7 +21,7 @@ use super::{
     orders::Statement,
     parts::{field, url},
     session::{SetCookie, landing},
-    tickets::random,
+    slips::random,
 };
 use crate::{
     action::{Digest, excerpt},
@@ -76,7 +76,7 @@ pub(super) async fn callback(
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Confirming {
-    ticket: String,
+    slip: String,
     /// The query with which the provider sent the browser back.
     answer: String,
 }
@@ -92,9 +92,9 @@ pub(super) async fn confirm(
     const SKEW: SignedDuration = SignedDuration::from_secs(10);
     /// From signing in to coming back.
     const RETURN: SignedDuration = SignedDuration::from_mins(2);
-    let (Confirming { ticket, answer }, loaded) = (json_body(body)?, console.gate.loaded());
+    let (Confirming { slip, answer }, loaded) = (json_body(body)?, console.gate.loaded());
     let (config, flow) = (&loaded.config, console.flow(&answer, &headers)?);
-    let statement = Statement::read(console.confirmations.get(&ticket), console.confirmations.lifetime, &console)?;
+    let statement = Statement::read(console.confirmations.get(&slip), console.confirmations.lifetime, &console)?;
     let flow = Flow { nonce: challenge(&statement.text), ..flow };
     let (member, Identified { token, claims }) = console.identify(config, &flow, &answer).await?;
     if !matches!(visitor, Visitor::Member(asker) if asker.subject == member.subject) {
@@ -161,7 +161,7 @@ impl Console {
 
     /// The flow that the provider's `answer` belongs to.
     fn flow(&self, answer: &str, headers: &HeaderMap) -> Result<Flow, Failure> {
-        let flow = self.cookie(FLOW, headers).and_then(|ticket| self.flows.get(&ticket));
+        let flow = self.cookie(FLOW, headers).and_then(|slip| self.flows.get(&slip));
         flow.filter(|flow| field(answer.as_bytes(), "state").as_ref() == Some(&flow.state))
             .ok_or_else(|| refusal("it was not begun in this browser, or took over ten minutes"))
     }

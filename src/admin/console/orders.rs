@@ -11,7 +11,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Console, Shared, Visitor, tickets::random};
+use super::{Console, Shared, Visitor, slips::random};
 use crate::{
     action::{Digest, Id},
     admin::json_body,
@@ -42,11 +42,11 @@ pub(super) struct Asking {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Answering {
-    ticket: String,
+    slip: String,
     assertion: Assertion,
 }
 
-/// What a person signs. Its deed is read from the very text, so that no forged ticket can pair it with another.
+/// What a person signs. Its deed is read from the very text, so that no forged slip can pair it with another.
 pub(super) struct Statement {
     pub text: String,
     deed: Deed,
@@ -122,23 +122,23 @@ pub(super) async fn begin(
     let statement = json!({ "payloadType": kind, "payload": payload, "nonce": random() }).to_string();
     if console.means(&visitor) == Means::Provider {
         let (cookie, redirect) = console.send_to_provider(&page, Some(&statement)).await?;
-        let ticket = console.confirmations.issue(&statement);
-        return Ok((cookie, Json(json!({ "ticket": ticket, "redirect": redirect }))).into_response());
+        let slip = console.confirmations.issue(&statement);
+        return Ok((cookie, Json(json!({ "slip": slip, "redirect": redirect }))).into_response());
     }
     let allowed: Vec<_> = console.credentials().iter().map(|id| json!({ "type": "public-key", "id": id })).collect();
     let options = json!({
         "challenge": challenge(&statement), "rpId": console.site().rp_id, "allowCredentials": allowed,
         "userVerification": "required", "timeout": 110_000,
     });
-    Ok(Json(json!({ "ticket": console.challenges.issue(&statement), "options": options })).into_response())
+    Ok(Json(json!({ "slip": console.challenges.issue(&statement), "options": options })).into_response())
 }
 
 pub(super) async fn finish(
     State(console): Shared,
     body: Result<Json<Answering>, JsonRejection>,
 ) -> Result<StatusCode, ApiError> {
-    let Answering { ticket, assertion } = json_body(body)?;
-    let statement = Statement::read(console.challenges.take(&ticket), console.challenges.lifetime, &console)?;
+    let Answering { slip, assertion } = json_body(body)?;
+    let statement = Statement::read(console.challenges.take(&slip).await?, console.challenges.lifetime, &console)?;
     if !console.credentials().contains(&assertion.credential) {
         let why = "this passkey is not enrolled for this site by any of today's approvers";
         return Err(Declined::Unsigned(why.into()).into());
@@ -150,7 +150,7 @@ pub(super) async fn finish(
 }
 
 impl Statement {
-    /// `text` is what a ticket held, if the ticket was good.
+    /// `text` is what a slip held, if the slip was good.
     pub fn read(text: Option<String>, lifetime: SignedDuration, console: &Console) -> Result<Self, Declined> {
         let parse = |text: String| {
             let mut json: Value = serde_json::from_str(&text).ok()?;

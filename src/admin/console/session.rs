@@ -1,4 +1,4 @@
-//! Signing in and out. A session is a signed cookie, so any replica serves it and no file holds one.
+//! Signing in and out. A session is a signed cookie, so any replica serves it; only its end is journaled.
 
 use axum::{
     Json,
@@ -11,7 +11,7 @@ use http::{HeaderMap, StatusCode, header};
 use maud::html;
 use serde::{Deserialize, Serialize};
 
-use super::{Console, Shared, member::Member, parts};
+use super::{Console, Failure, Shared, member::Member, parts};
 use crate::{
     action::Id,
     admin::{Api, json_body},
@@ -32,9 +32,9 @@ pub struct LinkRequest {
 
 /// For whoever has shown the admin token.
 pub async fn link(State(console): Shared, body: Result<Json<LinkRequest>, JsonRejection>) -> Api<Link> {
-    let ticket =
+    let slip =
         console.links.issue(&json_body(body)?.case.map_or("/console/".into(), |id| format!("/console/cases/{id}")));
-    Ok(Json(Link { url: format!("{}/console/sign-in?ticket={ticket}", console.site().origin) }))
+    Ok(Json(Link { url: format!("{}/console/sign-in?slip={slip}", console.site().origin) }))
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -76,30 +76,34 @@ impl Console {
     }
 }
 
-pub(super) async fn require(State(console): Shared, mut request: Request, next: Next) -> Response {
+pub(super) async fn require(State(console): Shared, mut request: Request, next: Next) -> Result<Response, Failure> {
+    // Another replica may just have signed it out. A stranger gets no turn at the ledger.
+    if console.visitor(request.headers()).is_some() {
+        console.gate.ledger().catch_up().await?;
+    }
     let Some(visitor) = console.visitor(request.headers()) else {
-        return ask(&console, request.uri().path_and_query().map_or("", |it| it.as_str()), None);
+        return Ok(ask(&console, request.uri().path_and_query().map_or("", |it| it.as_str()), None));
     };
     request.extensions_mut().insert(visitor);
-    next.run(request).await
+    Ok(next.run(request).await)
 }
 
 #[derive(Deserialize)]
 pub(super) struct Arrival {
     #[serde(default)]
-    ticket: String,
+    slip: String,
 }
 
-pub(super) async fn sign_in(State(console): Shared, Query(arrival): Query<Arrival>) -> Response {
-    match console.links.take(&arrival.ticket) {
+pub(super) async fn sign_in(State(console): Shared, Query(arrival): Query<Arrival>) -> Result<Response, Failure> {
+    Ok(match console.links.take(&arrival.slip).await? {
         Some(next) => console.admit(&Visitor::Local, &next),
         None => ask(&console, "", Some("That link has been used, or is over two minutes old.")),
-    }
+    })
 }
 
-pub(super) async fn sign_out(State(console): Shared, headers: HeaderMap) -> (SetCookie, Redirect) {
-    console.cookie(SESSION, &headers).and_then(|session| console.sessions.take(&session));
-    (console.set_cookie(SESSION, String::new()), Redirect::to("/console/"))
+pub(super) async fn sign_out(State(console): Shared, headers: HeaderMap) -> Result<(SetCookie, Redirect), Failure> {
+    console.sessions.take(&console.cookie(SESSION, &headers).unwrap_or_default()).await?;
+    Ok((console.set_cookie(SESSION, String::new()), Redirect::to("/console/")))
 }
 
 /// The page to go on to: the one that was asked for if it is the console's, or else the inbox.

@@ -122,11 +122,11 @@ impl Saved {
     }
 }
 
-/// Whether a start from the cache applies this record again: all that make the filing, pins, pauses and passkeys.
+/// Whether a start from the cache applies this record again: all that make the filing, pins, pauses and console.
 pub fn is_reread(record: &Record<'_>) -> bool {
     match record {
         Record::Receipts(_) | Record::Revocation(_) | Record::Pin(_) => true,
-        Record::Pause(_) | Record::Resume(_) | Record::Passkey(_) => true,
+        Record::Pause(_) | Record::Resume(_) | Record::Passkey(_) | Record::Slip(_) => true,
         Record::Call(_) | Record::Case(_) | Record::Delivered(_) | Record::Warned(_) | Record::Readback(_) => false,
         Record::Notifiers(_) | Record::Notice(_) | Record::Grants(_) | Record::Spending(_) => false,
         Record::Decision(_) | Record::Configuration { .. } => false,

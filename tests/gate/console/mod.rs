@@ -5,6 +5,8 @@ mod kept;
 mod pages;
 mod passkeys;
 mod provider;
+mod replicas;
+mod spent;
 mod teams;
 
 use regex::Regex;
@@ -13,6 +15,9 @@ use serde_json::{Value, json};
 use crate::harness::{Call, Gate, Reply};
 
 const HOLD: &str = "rules: [{ name: review, then: hold, approvals: 1 }]";
+
+/// With this, a browser keeps its origin and its cookies whichever process answers.
+const PUBLIC: &str = "public_url: http://localhost:8471";
 
 /// A signed-in browser.
 struct Browser {
@@ -28,8 +33,21 @@ impl Browser {
     }
 
     fn sign_in(gate: &Gate) -> Self {
-        let stranger = Self::stranger(gate);
-        stranger.keeping(&stranger.get(&stranger.link(gate)).is(303))
+        Self::stranger(gate).by_link(gate)
+    }
+
+    fn by_link(&self, gate: &Gate) -> Self {
+        self.keeping(&self.get(&self.link(gate)).is(303))
+    }
+
+    /// A stranger to a gate with [`PUBLIC`].
+    fn public(gate: &Gate) -> Self {
+        Self { origin: "http://localhost:8471".into(), ..Self::stranger(gate) }
+    }
+
+    /// The same browser, or a copy of its cookies, whose requests now reach this process.
+    fn at(&self, gate: &Gate) -> Self {
+        Self { admin: gate.addresses().admin.clone(), origin: self.origin.clone(), cookie: self.cookie.clone() }
     }
 
     /// With the cookie that `reply` sets, too.

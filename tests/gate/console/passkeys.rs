@@ -9,7 +9,7 @@ use super::{Browser, HOLD, held};
 use crate::harness::{Gate, Plan, Reply, fail, pass, wait_until};
 
 #[derive(Clone)]
-struct Authenticator {
+pub(super) struct Authenticator {
     key: SigningKey,
     rp_id: &'static str,
     flags: u8,
@@ -23,7 +23,7 @@ impl Authenticator {
         Self { key: SigningKey::generate_p256(), rp_id: "localhost", flags: 0b101, counter: 0, client: json!({}) }
     }
 
-    fn enrolled(gate: &Gate, approver: &str) -> Self {
+    pub(super) fn enrolled(gate: &Gate, approver: &str) -> Self {
         let new = Self::new();
         gate.run(&new.enrolment(approver)).exits(0).says(approver);
         new
@@ -44,7 +44,7 @@ impl Authenticator {
     }
 
     /// Asks for a challenge, and answers it.
-    fn answer(&self, browser: &Browser, wish: &Value, reason: &str) -> Value {
+    pub(super) fn answer(&self, browser: &Browser, wish: &Value, reason: &str) -> Value {
         let asked =
             browser.post("/console/orders").json(json!({ "wish": wish, "reason": reason })).send().is(200).json();
         let mut client =
@@ -53,7 +53,7 @@ impl Authenticator {
         let (client, site) = (client.to_string(), digest(&SHA256, self.rp_id.as_bytes()));
         let data = [site.as_ref(), &[self.flags], &self.counter.to_be_bytes()].concat();
         let signature = self.key.sign(&[&data, digest(&SHA256, client.as_bytes()).as_ref()].concat());
-        json!({ "ticket": asked["ticket"], "assertion": {
+        json!({ "slip": asked["slip"], "assertion": {
             "credential": self.id(), "authenticator_data": BASE64.encode(data),
             "client_data_json": BASE64.encode(client), "signature": BASE64.encode(signature),
         } })
@@ -65,7 +65,7 @@ impl Authenticator {
     }
 }
 
-fn submit(browser: &Browser, answer: &Value) -> Reply {
+pub(super) fn submit(browser: &Browser, answer: &Value) -> Reply {
     browser.post("/console/orders/assertion").json(answer).send()
 }
 
@@ -110,7 +110,7 @@ fn an_assertion_that_is_wrong_in_any_part_approves_nothing() {
     let answer =
         |by: &Authenticator, label| by.answer(&browser, &browser.wish(&format!("/console/cases/{case}"), label), "");
     let (mut swapped, mut forged) = (answer(&good, "Reject"), answer(&Authenticator::new(), "Approve"));
-    swapped["ticket"] = answer(&good, "Approve")["ticket"].take();
+    swapped["slip"] = answer(&good, "Approve")["slip"].take();
     submit(&browser, &swapped).is(403).says("another challenge");
     forged["assertion"]["credential"] = good.id().into();
     submit(&browser, &forged).is(403).says("did not make it");

@@ -73,19 +73,19 @@ impl Team {
         self.stranger().keeping(&self.try_sign_in(person).is(303))
     }
 
-    /// Presses a button, and gives the statement's ticket.
+    /// Presses a button, and gives the statement's slip.
     fn begin(&self, browser: &Browser, page: &str, label: &str) -> (Away, Value) {
         let begun = browser.post("/console/orders").json(json!({ "wish": browser.wish(page, label) })).send().is(200);
         let url = begun.json()["redirect"].as_str().unwrap().to_owned();
         assert_eq!([&fields(&url)["prompt"], &fields(&url)["max_age"]], ["login", "0"]);
-        (Away { browser: browser.keeping(&begun), url }, begun.json()["ticket"].take())
+        (Away { browser: browser.keeping(&begun), url }, begun.json()["slip"].take())
     }
 
-    fn confirm(&self, (away, ticket): &(Away, Value), person: &Value) -> Reply {
+    fn confirm(&self, (away, slip): &(Away, Value), person: &Value) -> Reply {
         let back = self.come_back(away, person).is(303);
         let answer = back.header("location").unwrap().split_once('#').unwrap().1;
         let browser = Browser { cookie: away.browser.cookie.clone(), ..self.stranger() };
-        browser.post("/console/orders/sign-in").json(json!({ "ticket": ticket, "answer": answer })).send()
+        browser.post("/console/orders/sign-in").json(json!({ "slip": slip, "answer": answer })).send()
     }
 
     fn approve(&self, person: &Value, case: &str) -> Reply {

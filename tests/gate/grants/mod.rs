@@ -29,15 +29,21 @@ notify:
 
 /// With the receiver behind the notifier `pager`.
 fn start(yaml: &str) -> (Gate, Upstream) {
-    let (mut gate, pager) = (Gate::stopped(Upstream::start()), Upstream::start());
+    let mut gate = Gate::stopped(Upstream::start());
+    let pager = configure(&gate, yaml);
+    gate.launch();
+    (gate, pager)
+}
+
+fn configure(gate: &Gate, yaml: &str) -> Upstream {
+    let pager = Upstream::start();
     ["ann", "bob", "cat", "olga", "omar"].iter().for_each(|name| gate.folder.key_pair(&format!("keys/{name}")));
     ["ann", "bob", "cat"]
         .iter()
         .for_each(|name| gate.folder.write(&format!("{name}.token"), crate::callers::token(name)));
     gate.folder.write("hook.url", &pager.url);
     gate.configure(&format!("{PEOPLE}{yaml}"));
-    gate.launch();
-    (gate, pager)
+    pager
 }
 
 #[derive(Clone)]

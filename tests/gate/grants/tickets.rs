@@ -4,6 +4,7 @@ use super::*;
 use crate::{
     harness::{Plan, wait_until},
     pauses::date_ahead,
+    replicas::{Server, first, launch},
 };
 
 const RULES: &str = "rules: [{ name: all, then: allow, grant: ticket }]";
@@ -28,6 +29,24 @@ fn a_ticket_used_many_times_at_once_gives_one_effect() {
     assert_eq!(call(winners[0]).send().replayed().text(), replies[winners[0]].text());
     call(99).send().refused("blocked").says("has been used already");
     assert_eq!(gate.upstream.count(), 1);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_ticket_for_one_replica_is_spent_once_at_any() {
+    let server = Server::start();
+    let gate = first(&server, "");
+    let _pager = configure(&gate, RULES);
+    let [a, b] = launch(gate);
+    post(&a, &ticket(&a, &pay(&a, "posted"), json!({}))).is(200);
+    pay(&b, "posted").send().ran();
+    pay(&a, "posted").send().refused("grant_required").says("used already");
+
+    let shown = ticket(&a, &pay(&a, "shown"), json!({}));
+    let call = |key: usize| pay([&a, &b][key % 2], "shown").showing(&[&shown]).key(&key.to_string());
+    let racing: Vec<_> = (0..16).map(|key| call(key).begin()).collect();
+    let ran = racing.into_iter().map(|pending| pending.reply()).filter(|reply| reply.status == 200).count();
+    assert_eq!((ran, a.upstream.count()), (1, 2));
 }
 
 #[test]

@@ -9,13 +9,13 @@ mod transfer;
 
 use serde_json::json;
 
-use self::server::Server;
+pub use self::server::Server;
 use crate::harness::{Call, Gate, Upstream, wait_until};
 
 const ALLOW: &str = "rules: [{ name: all, then: allow }]";
 
 /// A configured gate on this server, with a short lease.
-fn first(server: &Server, yaml: &str) -> Gate {
+pub fn first(server: &Server, yaml: &str) -> Gate {
     let mut gate = Gate::stopped(Upstream::start());
     gate.ledger = Some(format!("ledger: {{ postgres: '{}', lease: 3s }}", server.url()));
     gate.configure(yaml);
@@ -23,11 +23,11 @@ fn first(server: &Server, yaml: &str) -> Gate {
 }
 
 /// They all call the first one's upstream.
-fn replicas<const N: usize>(server: &Server, yaml: &str) -> [Gate; N] {
+pub fn replicas<const N: usize>(server: &Server, yaml: &str) -> [Gate; N] {
     launch(first(server, yaml))
 }
 
-fn launch<const N: usize>(first: Gate) -> [Gate; N] {
+pub fn launch<const N: usize>(first: Gate) -> [Gate; N] {
     let twins: Vec<_> = (1..N).map(|_| first.twin()).collect();
     let mut all = std::iter::once(first).chain(twins);
     std::array::from_fn(|_| {
@@ -41,6 +41,6 @@ fn pay(gate: &Gate, key: &str) -> Call {
     gate.post("/api/pay", json!({ "to": key })).key(key)
 }
 
-fn wait_for_readiness(gate: &Gate, status: u16) {
+pub fn wait_for_readiness(gate: &Gate, status: u16) {
     wait_until("readiness to change", || gate.admin("GET", "/readyz").send().status == status);
 }

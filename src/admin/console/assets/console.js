@@ -80,9 +80,9 @@ async function sign(button) {
   const wish = JSON.parse(button.dataset.wish ?? "");
   const field = document.querySelector("#reason");
   const reason = field instanceof HTMLTextAreaElement ? field.value : "";
-  const { redirect, ticket, options } = await post("/console/orders", { wish, reason });
+  const { redirect, slip, options } = await post("/console/orders", { wish, reason });
   if (redirect) {
-    sessionStorage.setItem("ticket", ticket);
+    sessionStorage.setItem("slip", slip);
     return location.assign(redirect);
   }
   const publicKey = PublicKeyCredential.parseRequestOptionsFromJSON(options);
@@ -96,16 +96,16 @@ async function sign(button) {
     client_data_json: base64url(response.clientDataJSON),
     signature: base64url(response.signature),
   };
-  await record("/console/orders/assertion", { ticket, assertion });
+  await record("/console/orders/assertion", { slip, assertion });
 }
 
 /** Back from the team's provider, with its answer in the fragment. */
 async function confirmSignIn() {
-  const [ticket, answer] = [sessionStorage.getItem("ticket"), location.hash.slice(1)];
-  if (!ticket || !new URLSearchParams(answer).has("state")) return;
-  sessionStorage.removeItem("ticket");
+  const [slip, answer] = [sessionStorage.getItem("slip"), location.hash.slice(1)];
+  if (!slip || !new URLSearchParams(answer).has("state")) return;
+  sessionStorage.removeItem("slip");
   history.replaceState(null, "", location.pathname);
-  await record("/console/orders/sign-in", { ticket, answer });
+  await record("/console/orders/sign-in", { slip, answer });
 }
 
 /**
