@@ -24,8 +24,8 @@ pub(super) struct Listing {
 /// In the query, since a tool's name may be anything.
 #[derive(Deserialize, schemars::JsonSchema)]
 pub(super) struct Named {
-    upstream: String,
-    name: String,
+    pub upstream: String,
+    pub name: String,
 }
 
 pub(super) async fn list(CaughtUp(gate): CaughtUp, Query(listing): Query<Listing>) -> Json<Vec<Pin>> {

@@ -70,7 +70,7 @@ pub(super) async fn callback(
     }
     let (member, _) = console.identify(&console.gate.loaded().config, &flow, &query).await?;
     tracing::info!(member = member.name, "signed in to the console");
-    Ok(console.admit(&Visitor::Member(member), &flow.next))
+    console.admit(&Visitor::Member(member), &flow.next, &headers).await
 }
 
 #[derive(Deserialize)]

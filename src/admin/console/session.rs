@@ -54,8 +54,10 @@ impl Console {
         })
     }
 
-    pub(super) fn admit(&self, visitor: &Visitor, next: &str) -> Response {
-        (self.set_cookie(SESSION, self.sessions.issue(visitor)), Redirect::to(&landing(next))).into_response()
+    /// Ends the session that the browser had, which it could no longer sign out.
+    pub(super) async fn admit(&self, visitor: &Visitor, next: &str, headers: &HeaderMap) -> Result<Response, Failure> {
+        self.end_session(headers).await?;
+        Ok((self.set_cookie(SESSION, self.sessions.issue(visitor)), Redirect::to(&landing(next))).into_response())
     }
 
     pub(super) fn cookie(&self, purpose: &str, headers: &HeaderMap) -> Option<String> {
@@ -68,6 +70,11 @@ impl Console {
         // Lax, so that a link in a notice opens its case. No GET changes anything.
         let cookie = Cookie::build((self.cookie_name(purpose), value)).path("/console").same_site(SameSite::Lax);
         [(header::SET_COOKIE, cookie.http_only(true).secure(self.site().origin.starts_with("https:")).to_string())]
+    }
+
+    async fn end_session(&self, headers: &HeaderMap) -> Result<(), Failure> {
+        self.sessions.take(&self.cookie(SESSION, headers).unwrap_or_default()).await?;
+        Ok(())
     }
 
     /// Cookies know no ports, and two gates may share a host.
@@ -94,15 +101,19 @@ pub(super) struct Arrival {
     slip: String,
 }
 
-pub(super) async fn sign_in(State(console): Shared, Query(arrival): Query<Arrival>) -> Result<Response, Failure> {
+pub(super) async fn sign_in(
+    State(console): Shared,
+    Query(arrival): Query<Arrival>,
+    headers: HeaderMap,
+) -> Result<Response, Failure> {
     Ok(match console.links.take(&arrival.slip).await? {
-        Some(next) => console.admit(&Visitor::Local, &next),
+        Some(next) => console.admit(&Visitor::Local, &next, &headers).await?,
         None => ask(&console, "", Some("That link has been used, or is over two minutes old.")),
     })
 }
 
 pub(super) async fn sign_out(State(console): Shared, headers: HeaderMap) -> Result<(SetCookie, Redirect), Failure> {
-    console.sessions.take(&console.cookie(SESSION, &headers).unwrap_or_default()).await?;
+    console.end_session(&headers).await?;
     Ok((console.set_cookie(SESSION, String::new()), Redirect::to("/console/")))
 }
 

@@ -5,7 +5,6 @@ use axum::{
     extract::{Query, State},
 };
 use maud::{Markup, html};
-use serde::Deserialize;
 
 use super::{
     Console, Failure, Page, Shared, Visitor, action, aside,
@@ -13,16 +12,11 @@ use super::{
 };
 use crate::{
     action::Digest,
+    admin::tools::Named,
     explain::words::definition_lines,
     gate::ToolView,
     ledger::record::{Case, Pin},
 };
-
-#[derive(Deserialize)]
-pub(super) struct Named {
-    upstream: String,
-    name: String,
-}
 
 pub(super) async fn page(
     State(console): Shared,

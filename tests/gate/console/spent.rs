@@ -29,6 +29,14 @@ fn a_sign_out_and_a_used_link_outlast_restarts_crashes_and_retention() {
 }
 
 #[test]
+fn signing_in_again_ends_the_session_that_the_browser_had() {
+    let gate = Gate::start(HOLD);
+    let first = Browser::sign_in(&gate);
+    first.by_link(&gate).get("/console/").is(200);
+    first.get("/console/").is(401);
+}
+
+#[test]
 fn links_and_sessions_expire_by_the_ledgers_clock() {
     let mut gate = Gate::embedded(&format!("{PUBLIC}\n{HOLD}"));
     let browser = Browser::public(&gate).by_link(&gate);
