@@ -6,7 +6,11 @@ use bytes::Bytes;
 use http::{HeaderMap, Method, header};
 
 use super::request::{failed, read, send};
-use crate::{authority::KeySet, config::TokenFile, upstream::Route};
+use crate::{
+    authority::KeySet,
+    config::{Credential, TokenFile},
+    upstream::Route,
+};
 
 pub async fn fetch_keys(route: &Route, token: Option<&TokenFile>) -> Result<KeySet, String> {
     const PATIENCE: Duration = Duration::from_secs(5);
@@ -14,10 +18,7 @@ pub async fn fetch_keys(route: &Route, token: Option<&TokenFile>) -> Result<KeyS
     let mut headers = HeaderMap::new();
     if let Some(file) = token {
         let tokens = file.tokens().map_err(|why| format!("cannot read `token_file`: {why}"))?;
-        let mut bearer =
-            header::HeaderValue::try_from(format!("Bearer {}", tokens[0])).map_err(|why| why.to_string())?;
-        bearer.set_sensitive(true);
-        headers.insert(header::AUTHORIZATION, bearer);
+        headers.insert(header::AUTHORIZATION, Credential::header("Bearer ", &tokens[0])?);
     }
     let fetch = async {
         match send(route, Method::GET, "/", headers, Bytes::new()).await? {

@@ -16,7 +16,9 @@ use crate::{
     config::probe::{Payload, Request},
     policy::Response,
     protocol::{
-        Events, is_event_stream, response_id,
+        Events,
+        client::{STATELESS, greeting, meta},
+        is_event_stream, response_id,
         wire::{SESSION, VERSION, mirror},
     },
     upstream::{Route, describe},
@@ -43,7 +45,7 @@ pub(super) async fn call(
     let params = json!({ "name": tool, "arguments": arguments });
     let (_, found) = client.stateless("server/discover", json!({}), HANDSHAKE_LIMIT).await?;
     let (status, message) =
-        if result(&found)["supportedVersions"].as_array().is_some_and(|all| all.contains(&NEW.into())) {
+        if result(&found)["supportedVersions"].as_array().is_some_and(|all| all.contains(&STATELESS.into())) {
             client.stateless("tools/call", params, limit).await?
         } else {
             client.initialise().await?;
@@ -59,8 +61,6 @@ pub(super) async fn call(
     }
 }
 
-const NEW: &str = "2026-07-28";
-const OLD: &str = "2025-11-25";
 const HANDSHAKE_LIMIT: usize = 1 << 20;
 
 struct Client {
@@ -77,23 +77,18 @@ impl Client {
         limit: usize,
     ) -> Result<(u16, Bytes), ProbeError> {
         let mut headers = self.headers.clone();
-        headers.insert(VERSION, HeaderValue::from_static(NEW));
+        headers.insert(VERSION, HeaderValue::from_static(STATELESS));
         headers.insert("mcp-method", HeaderValue::from_static(method));
         if let Some(name) = params["name"].as_str() {
             headers.insert("mcp-name", mirror(name).ok_or_else(|| failed("its tool's name cannot be sent"))?);
         }
-        params["_meta"] = json!({
-            "io.modelcontextprotocol/protocolVersion": NEW,
-            "io.modelcontextprotocol/clientCapabilities": {},
-            "io.modelcontextprotocol/clientInfo": identity(),
-        });
+        params["_meta"] = meta();
         let (head, message) = self.post(headers, method, params, limit).await?;
         Ok((head.status.as_u16(), message))
     }
 
     async fn initialise(&mut self) -> Result<(), ProbeError> {
-        let params = json!({ "protocolVersion": OLD, "capabilities": {}, "clientInfo": identity() });
-        let (head, message) = self.post(self.headers.clone(), "initialize", params, HANDSHAKE_LIMIT).await?;
+        let (head, message) = self.post(self.headers.clone(), "initialize", greeting(), HANDSHAKE_LIMIT).await?;
         if let Some(session) = head.headers.get(SESSION) {
             self.headers.insert(SESSION, session.clone());
         }
@@ -151,8 +146,4 @@ impl Drop for Client {
 fn result(message: &[u8]) -> Value {
     let message = serde_json::from_slice::<Value>(message).ok();
     message.and_then(|mut message| message.get_mut("result").map(Value::take)).unwrap_or_default()
-}
-
-fn identity() -> Value {
-    json!({ "name": "holdpoint", "version": env!("CARGO_PKG_VERSION") })
 }

@@ -17,7 +17,7 @@ use ::http::{HeaderMap, HeaderName, Request, Response, header};
 pub use answer::{Answer, Follower, Outcome, is_event_stream};
 use bytes::Bytes;
 pub use credentials::{CertificateNames, Credentials, HOLDPOINT_TOKEN};
-pub use mcp::{Events, Rpc, response_id, tools, wire};
+pub use mcp::{Events, Rpc, client, response_id, tools, wire};
 pub use presented::{HOLDPOINT_GRANT, Presented};
 pub use refusal::{Code, Refusal};
 use serde::{Deserialize, Serialize};

@@ -11,6 +11,8 @@ use std::{
 use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
+use crate::protocol::client;
+
 pub struct Session {
     child: Child,
     messages: Receiver<Value>,
@@ -37,8 +39,7 @@ impl Session {
     /// Opens the session in whichever era the server speaks, and gives every page of its tools.
     pub fn tools(&mut self) -> anyhow::Result<Vec<Value>> {
         const MAX_PAGES: usize = 100;
-        let hello = json!({ "protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": identity() });
-        let mut greeting = self.ask("initialize", hello)?;
+        let mut greeting = self.ask("initialize", client::greeting())?;
         self.stateless = greeting["result"].is_null();
         if !self.stateless {
             self.send(&json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }))?;
@@ -69,11 +70,7 @@ impl Session {
     /// The whole response.
     pub fn ask(&mut self, method: &str, mut params: Value) -> anyhow::Result<Value> {
         if self.stateless {
-            params["_meta"] = json!({
-                "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-                "io.modelcontextprotocol/clientCapabilities": {},
-                "io.modelcontextprotocol/clientInfo": identity(),
-            });
+            params["_meta"] = client::meta();
         }
         self.asked += 1;
         self.send(&json!({ "id": self.asked, "jsonrpc": "2.0", "method": method, "params": params }))?;
@@ -113,8 +110,4 @@ impl Refused {
     fn wants_sign_in(&self) -> bool {
         self.0["code"] == 401 || self.0["code"] == 403
     }
-}
-
-fn identity() -> Value {
-    json!({ "name": "holdpoint", "version": env!("CARGO_PKG_VERSION") })
 }

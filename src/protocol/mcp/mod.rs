@@ -1,5 +1,6 @@
 //! MCP over streamable HTTP, in both eras. The era is told from each request, and nothing is translated.
 
+pub mod client;
 mod events;
 mod headers;
 mod reply;
