@@ -113,7 +113,7 @@ fn collector_reply(input: &[u8]) {
         rule: "deploy".into(),
         receipts: Vec::new(),
     };
-    drop(Response::mcp(200, input.to_vec().into()).body());
+    drop(Response::mcp(200, input.to_vec().into()).text());
     let response = Response::new(200, input.to_vec().into());
     let reader = Reader { collector, probe, challenge: &challenge, config: &CONFIG, response };
     drop(reader.classify());

@@ -87,11 +87,7 @@ impl Order {
 
     pub fn check(&self, now: Timestamp) -> Result<(), OrderError> {
         check_reason(self.reason.as_deref())?;
-        match self.signed_at {
-            at if at.duration_since(now) > CLOCK_SKEW => Err(OrderError::Future(at)),
-            at if self.expires_at() <= now => Err(OrderError::Expired(at)),
-            _ => Ok(()),
-        }
+        check_age(self.signed_at, now)
     }
 
     /// Whether its signer saw all of this dissent.

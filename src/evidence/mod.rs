@@ -33,7 +33,7 @@ pub use freshness::Freshness;
 pub use issuers::{Issuer, Issuers};
 pub use keys::{KeyError, PublicKey, SigningKey};
 pub use memory::{Memory, MemoryFault};
-pub use observer::{OBSERVATION_TYPE, Observer};
+pub use observer::Observer;
 pub use receipt::{Receipt, ReceiptError, Verdict};
 pub use statement::Testimony;
 pub use thresholds::Thresholds;

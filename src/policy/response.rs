@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::action::{
     Privacy, Secret,
-    json::{Canonical, push_object, push_string},
+    json::{Canonical, push_object},
 };
 
 #[derive(Clone, Debug)]
@@ -60,15 +60,6 @@ impl Response {
 
     pub fn text(&self) -> std::borrow::Cow<'_, str> {
         String::from_utf8_lossy(&self.bytes)
-    }
-
-    /// `body` as canonical JSON, which is a string unless the answer is JSON.
-    pub fn body(&self) -> String {
-        self.json.as_ref().map(|json| json.view().text().into()).unwrap_or_else(|| {
-            let mut quoted = String::new();
-            push_string(&mut quoted, &self.text());
-            quoted
-        })
     }
 }
 

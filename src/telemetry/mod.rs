@@ -6,7 +6,7 @@ pub mod spans;
 
 use std::cell::RefCell;
 
-pub use export::{Tracing, start_tracing};
+pub use export::start_tracing;
 pub use logs::{LogFormat, start_logging};
 use prometheus::{
     Gauge, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,

@@ -10,9 +10,9 @@ mod signed;
 mod tests;
 mod unsigned;
 
-pub use attack::{Attack, Cost, Evidence, Outcome, Resilience, attack};
+pub use attack::{Attack, Evidence, Outcome, Resilience, attack};
 pub use claims::{Claim, ClaimError, read_claims};
-pub use reconcile::{Candidate, Reconciled, reconcile};
+pub use reconcile::{Candidate, reconcile};
 pub use report::{Decision, Figures, Line, Options, Report};
 pub use signed::Signed;
 pub use unsigned::Unsigned;
