@@ -94,7 +94,7 @@ impl Args {
 
     fn thresholds(&self, config: &Config) -> anyhow::Result<Option<Thresholds>> {
         let Some(name) = &self.rule else { return Ok(None) };
-        let rules = config.shadow.as_ref().unwrap_or(&config.enforced).rules();
+        let rules = config.every_rule().rules();
         let demanding = || rules.iter().filter_map(|rule| Some((&*rule.name, rule.evidence()?)));
         let (_, evidence) = demanding().find(|(known, _)| known == name).with_context(|| {
             let names: Vec<_> = demanding().map(|(name, _)| name).collect();

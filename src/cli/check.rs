@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::{ConfigArg, JsonArg, say, say_json, visible};
+use super::{ConfigArg, JsonArg, say, say_json, terminal::count, visible};
 use crate::{
     config::{Config, Mode},
     policy::Rule,
@@ -31,7 +31,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let config = args.config.load()?;
-    let rules = config.shadow.as_ref().unwrap_or(&config.enforced).rules().len();
+    let all = config.every_rule().rules();
+    let rules = all.len();
     let shadow_rules = if config.mode == Mode::Shadow { rules } else { rules - config.enforced.rules().len() };
     let signers = config.trust.issuers.iter().filter(|issuer| config.trust.issuers.observer(&issuer.name).is_none());
     let (upstreams, issuers, approvers) = (config.upstreams.len(), signers.count(), config.trust.approvers.len());
@@ -44,9 +45,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let counts = [(upstreams, "upstream"), (rules, "rule"), (issuers, "issuer"), (approvers, "approver")]
-        .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
+        .map(|(number, noun)| count(number, noun));
     say(format_args!("{} is valid: {}.", visible(&config.path.to_string_lossy()), counts.join(", ")))?;
-    let all = config.shadow.as_ref().unwrap_or(&config.enforced).rules();
     for name in config.collectors.keys() {
         let asks = |rule: &&std::sync::Arc<Rule>| {
             rule.evidence().is_some_and(|it| it.collect.iter().any(|it| it.name == *name))

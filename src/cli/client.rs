@@ -16,7 +16,8 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
-use crate::config::{client_tls, read_text};
+use super::files::read;
+use crate::config::client_tls;
 
 /// How to reach a gate that serves TLS. Flatten it last, since its heading covers the options after it.
 #[derive(Default, clap::Args)]
@@ -72,8 +73,7 @@ impl Client {
 
 impl TlsArg {
     fn load(&self) -> anyhow::Result<ClientConfig> {
-        let read = |path: &PathBuf| read_text(path).with_context(|| format!("cannot read {}", path.display()));
-        let authorities = self.tls_ca.as_ref().map(read).transpose()?;
+        let authorities = self.tls_ca.as_deref().map(read).transpose()?;
         let builder = client_tls(authorities.as_deref()).map_err(|why| anyhow!("--tls-ca: {why}"))?;
         let (Some(cert), Some(key)) = (&self.tls_cert, &self.tls_key) else { return Ok(builder.with_no_client_auth()) };
         let chain = CertificateDer::pem_slice_iter(read(cert)?.as_bytes()).collect::<Result<_, _>>();

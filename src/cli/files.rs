@@ -1,4 +1,4 @@
-//! Writing a user's files.
+//! Reading and writing a user's files.
 
 use std::{
     fs::{self, Permissions},
@@ -8,6 +8,12 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+
+use crate::config::read_text;
+
+pub fn read(path: &Path) -> anyhow::Result<String> {
+    read_text(path).with_context(|| format!("cannot read {}", path.display()))
+}
 
 /// Writes a new file whole or not at all, with its folders. It never replaces one.
 pub fn create(path: &Path, mode: u32, text: &str) -> anyhow::Result<()> {

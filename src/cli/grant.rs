@@ -21,7 +21,7 @@ use super::{
 use crate::{
     action::{Caller, Digest, excerpt},
     authority::{Autonomy, Glob, Grant, GrantId, Reach, Shown, SignedGrant, Use, envelopes, token},
-    config::{Config, read_text, suggest},
+    config::{Config, no_such, read_text},
     evidence::{Envelope, SigningKey},
     gate::OnFile,
 };
@@ -210,7 +210,7 @@ impl Signer<'_> {
         match callers.named(&typed) {
             Some(profile) => Ok(profile.caller.clone()),
             None if callers.knows(&typed) => Ok(typed),
-            None => bail!("there is no caller {}: {}", excerpt(name), suggest(name, callers.names())),
+            None => bail!(no_such("caller", name, callers.names())),
         }
     }
 

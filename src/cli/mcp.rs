@@ -18,7 +18,6 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::{ConfigArg, LocalGate, TokenArg, note};
 use crate::{
     admin::Addresses,
-    config::read_text,
     protocol::{Code, Dialect, Refusal, wire::Glance},
     proxy::Hello,
     upstream::stdio::{self, Frame, Surroundings},
@@ -97,8 +96,7 @@ type Open = Arc<Mutex<Option<VecDeque<(String, Dialect)>>>>;
 impl Connection {
     fn open(config: &ConfigArg, hello: &Hello) -> anyhow::Result<Self> {
         let LocalGate { addresses, data_dir } = LocalGate::find_or_start(config, LocalGate::PATIENCE)?;
-        let token = data_dir.join(Addresses::BRIDGE_TOKEN_FILE);
-        let token = read_text(&token).with_context(|| format!("cannot read {}", token.display()))?;
+        let token = super::files::read(&data_dir.join(Addresses::BRIDGE_TOKEN_FILE))?;
         let mut socket = TcpStream::connect(&addresses.bridge).context("cannot reach the gate")?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(Duration::from_secs(30)))?;

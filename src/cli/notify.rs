@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::{ConfigArg, JsonArg, say, say_json, visible, yes_or_no};
 use crate::{
-    action::{Id, excerpt},
+    action::Id,
     collect::notify::{Message, deliver},
-    config::{notify::Event, suggest},
+    config::{no_such, notify::Event},
     ledger::record::{Notice, NoticeName},
 };
 
@@ -42,7 +42,7 @@ pub fn run(Args { command: Command::Test { name, config, output } }: Args) -> an
     let config = config.load()?;
     ensure!(!config.notifiers.is_empty(), "no notifier is configured: add one under `notify`");
     if let Some(name) = name.as_deref().filter(|name| !config.notifiers.contains_key(*name)) {
-        bail!("there is no notifier {}: {}", excerpt(name), suggest(name, config.notifiers.keys().map(|it| &**it)));
+        bail!(no_such("notifier", name, config.notifiers.keys().map(|it| &**it)));
     }
     let chosen = config.notifiers.values().filter(|it| name.as_deref().is_none_or(|name| *it.name == *name));
     let notices = [Arc::new(Notice {

@@ -11,13 +11,14 @@ use serde_json::Value;
 use super::{
     ConfigArg,
     client::{Client, TlsArg},
+    files::read,
     note, visible,
 };
 use crate::{
     action::{Id, excerpt},
     admin::Addresses,
     authority::Pause,
-    config::{Config, read_text},
+    config::Config,
     gate::{CaseView, ToolView},
     ledger::record::Pin,
 };
@@ -67,7 +68,6 @@ impl GateArg {
     }
 
     pub fn connect(&self) -> anyhow::Result<Operator> {
-        let read = |path: &PathBuf| read_text(path).with_context(|| format!("cannot read {}", path.display()));
         let (url, token) = match (&self.admin, &self.token_file) {
             (Some(url), Some(file)) => (url.clone(), read(file)?),
             (Some(url), None) => {
@@ -147,6 +147,16 @@ impl Operator {
     pub fn post<T: DeserializeOwned>(&self, path: &str, body: &impl serde::Serialize) -> anyhow::Result<T> {
         let request = Request::post(path).header(header::CONTENT_TYPE, "application/json");
         self.ask(request, serde_json::to_vec(body)?.into())
+    }
+
+    /// For a route that takes nothing and gives nothing.
+    pub fn tell(&self, path: &str) -> anyhow::Result<()> {
+        let status = self
+            .client
+            .send(Request::post(path).header(header::AUTHORIZATION, &self.bearer).body(Bytes::new())?)?
+            .status();
+        ensure!(status.is_success(), "the gate answered {status}");
+        Ok(())
     }
 
     fn ask<T: DeserializeOwned>(&self, request: request::Builder, body: Bytes) -> anyhow::Result<T> {

@@ -1,18 +1,15 @@
 //! `holdpoint simulate`
 
-use std::{
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, anyhow, ensure};
 use serde_json::json;
 
-use super::{ConfigArg, JsonArg, say, say_json, visible, yes_or_no};
+use super::{ConfigArg, JsonArg, files::read, say, say_json, visible, yes_or_no};
 use crate::{
     action::Secret,
     collect::CheckRuns,
-    config::{Collector, Job, Mode, read_text},
+    config::{Collector, Job, Mode},
     explain::trial::{Assumed, Ending, Trial},
     protocol::deployment::{Deployment, Review},
 };
@@ -76,8 +73,4 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         judged.sentences().iter().try_for_each(|sentence| say(format_args!("  {}", visible(sentence))))?;
     }
     Ok(yes_or_no(answer == "approved"))
-}
-
-fn read(path: &Path) -> anyhow::Result<String> {
-    read_text(path).with_context(|| format!("cannot read {}", path.display()))
 }

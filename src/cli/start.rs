@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 
 use super::{
-    ConfigArg, say,
-    starter::{self, LocalGate},
-    visible,
+    ConfigArg,
+    local_gate::{self, LocalGate},
+    say, visible,
 };
 
 /// Run the gate in the background, unless it is running
@@ -22,7 +22,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.launch {
-        starter::launch(&args.config)?;
+        local_gate::launch(&args.config)?;
     } else {
         let LocalGate { addresses, data_dir } = LocalGate::find_or_start(&args.config, LocalGate::PATIENCE)?;
         let (pid, listen, data_dir) = (addresses.pid, addresses.listen, visible(&data_dir.to_string_lossy()));

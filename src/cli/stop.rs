@@ -2,15 +2,12 @@
 
 use std::{process::ExitCode, thread};
 
-use anyhow::{Context, ensure};
-use bytes::Bytes;
-use http::{Request, header};
+use anyhow::Context;
 
 use super::{
     ConfigArg,
-    client::{Client, TlsArg},
+    local_gate::{self, LocalGate},
     say,
-    starter::{self, LocalGate},
 };
 use crate::admin::Addresses;
 
@@ -31,13 +28,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     // No signal is sent, since the process id may be one from inside a container.
     let pid = gate.addresses.pid;
-    let request = Request::post("/v1/stop").header(header::AUTHORIZATION, format!("Bearer {}", gate.token()?));
-    let answer = Client::new(&gate.addresses.control, &TlsArg::default())?.send(request.body(Bytes::new())?);
-    let status = answer.with_context(|| format!("cannot reach the gate, which is process {pid}"))?.status();
-    ensure!(status.is_success(), "the gate, which is process {pid}, answered {status}");
+    gate.operator()?.tell("/v1/stop").with_context(|| format!("cannot stop the gate, which is process {pid}"))?;
     let replaced = || anyhow::Ok(Addresses::of_live_gate(&gate.data_dir)?.is_some_and(|live| live.pid != pid));
-    while starter::is_in_use(&gate.data_dir)? && !replaced()? {
-        thread::sleep(starter::POLL * 5);
+    while local_gate::is_in_use(&gate.data_dir)? && !replaced()? {
+        thread::sleep(local_gate::POLL * 5);
     }
     say("The gate has stopped.")?;
     Ok(ExitCode::SUCCESS)

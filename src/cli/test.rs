@@ -168,7 +168,7 @@ impl Test {
         let trial = Trial::read(self.example(source), config, &OwnDisk).map_err(|why| self.call.problem(why))?;
         let (trial, grants) = trial.granted(&self.grants, &config.trust)?;
         let assumed = assumed.knowing(grants);
-        let every_rule = config.shadow.as_ref().unwrap_or(&config.enforced);
+        let every_rule = config.every_rule();
         let opinions = self.opinions(&trial, || trial.judge(every_rule, config, &assumed), examiner)?;
         let assumed = assumed.hearing(opinions);
         let judged = trial.judge(&config.enforced, config, &assumed);
@@ -225,7 +225,7 @@ impl Test {
     }
 
     fn spent(&self, config: &Config) -> Result<Vec<(&str, Amount)>, Problem> {
-        let rules = config.shadow.as_ref().unwrap_or(&config.enforced).rules().iter();
+        let rules = config.every_rule().rules().iter();
         let budgeted = rules.filter(|rule| rule.budget.is_some()).map(|rule| &*rule.name);
         if let Some(name) = self.spent.keys().find(|name| budgeted.clone().all(|rule| rule != name.value)) {
             return name.refuse(format!(
@@ -239,10 +239,7 @@ impl Test {
 
     fn check_collected(&self, config: &Config) -> Result<(), Problem> {
         self.collected.iter().try_for_each(|(name, outcome)| match (config.collectors.get(name.as_str()), outcome) {
-            (None, _) => {
-                let advice = suggest(name, config.collectors.keys().map(|name| &**name));
-                name.refuse(format!("there is no collector {}: {advice}", excerpt(name)))
-            }
+            (None, _) => Err(name.unknown("collector", config.collectors.keys().map(|name| &**name))),
             (Some(collector), Outcome::Fail) if collector.observers.is_empty() => name.refuse(
                 "this collector has no verdict of its own: write `pass`, and list what it brings under `receipts`",
             ),
@@ -268,10 +265,8 @@ impl Test {
 /// Whether the rule settled the decision, alone or with others that have the same `then`.
 fn settles(name: &At<String>, judged: &Judged, policy: &Policy) -> Result<bool, Problem> {
     let then = |name: &str| policy.rules().iter().find(|rule| &*rule.name == name).map(|rule| discriminant(&rule.then));
-    let Some(expected) = then(name) else {
-        let advice = suggest(name, policy.rules().iter().map(|rule| &*rule.name));
-        return name.refuse(format!("there is no enforced rule {}: {advice}", excerpt(name)));
-    };
+    let expected =
+        then(name).ok_or_else(|| name.unknown("enforced rule", policy.rules().iter().map(|rule| &*rule.name)))?;
     let applies = judged.report.rules.iter().any(|rule| **rule == name.value);
     Ok(applies && judged.report.rule.as_deref().and_then(then) == Some(expected))
 }

@@ -117,7 +117,7 @@ fn check_oauth(keys: &At<OAuthKeys>, source: &Source) -> Result<OAuth, Problem> 
     if let Some(name) = own.iter().find(|name| keys.params.contains_key(**name)) {
         return keys.refuse(format!("`{name}` comes from the other keys of `oauth`: remove it from `params`"));
     }
-    let scopes: Vec<_> = keys.scopes.items(source).into_iter().map(|scope| scope.value).collect();
+    let scopes = keys.scopes.texts(source);
     let scope = (!scopes.is_empty()).then(|| ("scope".into(), scopes.join(" ")));
     Ok(OAuth {
         server: Arc::new(unnamed(&keys.token_url, &keys.tls, source)?),

@@ -13,11 +13,11 @@ use serde::Deserialize;
 use super::{
     Problem, Provider, Source,
     providers::{self, CertificateKeys, CertificateMatch, JwtKeys, JwtMatch},
-    read_text, suggest,
+    read_text,
     yaml::{At, List, Optional},
 };
 use crate::{
-    action::{self, excerpt},
+    action::{self},
     authority::{Callers, Profile},
     decision::Trust,
 };
@@ -85,10 +85,7 @@ pub(super) fn check(
     let Some(callers) = section.value.as_ref().filter(|callers| !callers.is_empty()) else {
         return section.refuse("`callers` names nobody: add one, or remove the key to let anyone call");
     };
-    if let Some(name) = captured.filter(|name| !callers.contains_key(*name)) {
-        let known = callers.keys().map(|known| known.as_str());
-        return name.refuse(format!("there is no caller {}: {}", excerpt(name), suggest(name, known)));
-    }
+    captured.map(|name| name.among("caller", callers.keys().map(|known| known.as_str()))).transpose()?;
     let (mut logins, mut profiles, mut owners) = (Logins::default(), Vec::new(), HashMap::new());
     let mut spellings = HashMap::new();
     logins.providers.extend(providers.into_iter().map(|provider| provider.value));
@@ -171,11 +168,9 @@ impl Caller {
             .domain
             .as_ref()
             .map(|domain| super::trust::check_domain(trust, domain, domain.as_name()?).map(|()| domain.value.clone()));
-        let approvers = || trust.approvers.iter().map(|approver| approver.name.as_str());
-        let acts_for = self.acts_for.items(source).into_iter().map(|person| match person.as_str() {
-            name if approvers().any(|known| known == name) => Ok(name.into()),
-            name => person.refuse(format!("there is no approver {}: {}", excerpt(name), suggest(name, approvers()))),
-        });
+        let approvers = trust.approvers.iter().map(|approver| approver.name.as_str());
+        let acts_for = self.acts_for.items(source).into_iter();
+        let acts_for = acts_for.map(|person| person.among("approver", approvers.clone()).map(|()| person.value));
         Ok(Profile {
             caller: action::Caller::new(part(name)?, kind, tenant),
             domain: domain.transpose()?,

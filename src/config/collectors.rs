@@ -8,13 +8,12 @@ use super::{
     github::{CheckRuns, Checks},
     probe::Way,
     probe_keys::probe_section,
-    suggest,
     trust::add_observer,
     upstreams::Upstreams,
     yaml::{At, List, Optional, Span},
 };
 use crate::{
-    action::{Action, Digest, excerpt},
+    action::{Action, Digest},
     decision::Trust,
     evidence::Observer,
     policy::{Asked, Expression},
@@ -87,25 +86,22 @@ pub(super) fn asked(
     collectors: &Collectors,
     source: &Source,
 ) -> Result<Vec<Asked>, Problem> {
-    match &**max_rounds {
-        Some(rounds) if collect.is_none() => return rounds.refuse("`max_rounds` goes with `collect`: remove it"),
-        Some(rounds) if !(1..=100).contains(&rounds.value) => return rounds.refuse("give a number from 1 to 100"),
-        _ => {}
+    if let Some(rounds) = max_rounds.as_ref().filter(|_| collect.is_none()) {
+        return rounds.refuse("`max_rounds` goes with `collect`: remove it");
     }
+    let max_rounds = max_rounds.within(1..=100, 3)?;
     let mut names = collect.items(source);
     names.sort();
     names.dedup();
     let ask = |name: &At<String>| {
-        let Some(collector) = collectors.get(name.as_str()) else {
-            let advice = suggest(name, collectors.keys().map(|name| &**name));
-            return name.refuse(format!("there is no collector {}: {advice}", excerpt(name)));
-        };
+        let unknown = || name.unknown("collector", collectors.keys().map(|name| &**name));
+        let collector = collectors.get(name.as_str()).ok_or_else(unknown)?;
         if matches!(collector.job, Job::GitHub(_)) && !has_subject {
             return name.refuse(r#"GitHub's checks are about a commit: add `subject: '"gitCommit:" + args.sha'`"#);
         }
         let &Collector { definition, optional, retry_after, .. } = collector;
         let (name, classifies) = (collector.name.clone(), matches!(collector.job, Job::Classify(_)));
-        Ok(Asked { name, definition, classifies, optional, retry_after, max_rounds: max_rounds.or(3) })
+        Ok(Asked { name, definition, classifies, optional, retry_after, max_rounds })
     };
     names.iter().map(ask).collect()
 }

@@ -41,7 +41,7 @@ impl Endpoint {
 
     /// Whether the host itself, with no look-up, means this machine.
     pub fn is_loopback(&self) -> bool {
-        self.host == "localhost" || self.address().is_some_and(|address| address.is_loopback())
+        is_loopback(&self.host)
     }
 
     /// Whether a `Host` header or a server name in TLS means this endpoint. Either may lack the port.
@@ -61,6 +61,10 @@ impl fmt::Display for Endpoint {
         let Self { host, port } = self;
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
+}
+
+pub(super) fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 pub(super) fn split_port(authority: &str) -> (&str, Option<&str>) {

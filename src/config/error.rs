@@ -22,6 +22,11 @@ pub struct Problem {
     pub message: String,
 }
 
+/// Says that nothing has this name, and what has a similar one.
+pub fn no_such<'a>(noun: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    format!("there is no {noun} {}: {}", excerpt(name), suggest(name, known))
+}
+
 /// Names the known word that `word` is closest to, or lists them if none is close.
 pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const MAX_LISTED: usize = 20;

@@ -49,7 +49,7 @@ impl Evidence {
         }
         let default = Thresholds::default();
         let thresholds = Thresholds {
-            require: self.require.items(known.source).into_iter().map(|kind| kind.value).collect(),
+            require: self.require.texts(known.source),
             min_roots: self.min_roots.or(default.min_roots),
             min_flip_budget: self.min_flip_budget.or(default.min_flip_budget),
             min_conversions_to_reverse: self.min_conversions_to_reverse.or(default.min_conversions_to_reverse),

@@ -139,9 +139,10 @@ impl File {
                 data_dir: &data_dir,
             },
         )?;
+        let all = shadow.as_ref().unwrap_or(&enforced).rules();
         let names = notify::Names {
             upstreams: matchable.keys().map(|name| &**name).collect(),
-            rules: shadow.as_ref().unwrap_or(&enforced).rules().iter().map(|rule| &*rule.name).collect(),
+            rules: all.iter().map(|rule| &*rule.name).collect(),
         };
         let notifiers = notify::check(&self.notify, &names, source)?;
         let postgres = self.ledger.as_ref().map(|ledger| ledger.check(source).map(Into::into)).transpose()?;
@@ -164,12 +165,7 @@ impl File {
                 ignore_headers: field_names(&self.ignore_headers, source)?,
                 credentials: field_names(&self.credentials, source)?,
                 key_parameters: upstreams::key_parameters(&self.upstreams),
-                optional_secrets: shadow
-                    .as_ref()
-                    .unwrap_or(&enforced)
-                    .rules()
-                    .iter()
-                    .any(|it| !it.secrets.find.is_empty()),
+                optional_secrets: all.iter().any(|it| !it.secrets.find.is_empty()),
             },
             endpoints: upstreams::by_endpoint(&upstreams),
             passthrough: Passthrough::check(&self.passthrough.items(source))?,

@@ -55,7 +55,7 @@ pub(super) fn owners<T>(
             return name
                 .refuse(format!("this owner shares only a name or a key with the approver `{}`: {same}", other.name));
         }
-        let notify = among("notifier", &owner.notify, notifiers.keys().map(|name| name.as_str()), source)?;
+        let notify = owner.notify.among("notifier", notifiers.keys().map(|name| name.as_str()), source)?;
         let (name, notify) = (name.as_name()?.into(), notify.into_iter().map(Into::into).collect());
         trust.grantors.owners.push(authority::Owner { name, key, notify });
     }
@@ -94,7 +94,7 @@ pub(super) fn mandates(files: &Optional<List>, trust: &mut Trust, source: &Sourc
 impl TermKeys<'_> {
     pub fn check(&self, Known { trust, source, .. }: &Known<'_>) -> Result<Terms, Problem> {
         let all = &trust.grantors.owners;
-        let named = among("owner", self.owners, all.iter().map(|owner| owner.name.as_str()), source)?;
+        let named = self.owners.among("owner", all.iter().map(|owner| owner.name.as_str()), source)?;
         let owners = || all.iter().filter(|owner| named.is_empty() || named.contains(&owner.name));
         let demand = |word: At<String>| match Use::deserialize(word.as_str().into_deserializer()) {
             Ok(Use::Delegation) if trust.grantors.requesters.is_empty() => {
@@ -103,10 +103,9 @@ impl TermKeys<'_> {
             Ok(grant) if grant != Use::Delegation && all.is_empty() => {
                 word.refuse(format!("nobody could sign a {grant}: add someone under `owners`"))
             }
-            grant => grant.map_err(|_: serde::de::value::Error| {
-                let advice = suggest(&word, ["mandate", "delegation", "ticket"]);
-                word.problem(format!("there is no grant {}: {advice}", excerpt(&word)))
-            }),
+            grant => {
+                grant.map_err(|_: serde::de::value::Error| word.unknown("grant", ["mandate", "delegation", "ticket"]))
+            }
         };
         match self.autonomy.as_ref().map(|level| (level, level.value)) {
             Some((at, level @ (Autonomy::Recommend | Autonomy::Prepare))) if all.is_empty() => {
@@ -125,17 +124,4 @@ impl TermKeys<'_> {
             owners: self.owners.is_some().then_some(named),
         })
     }
-}
-
-fn among<'a>(
-    what: &str,
-    names: &Optional<List>,
-    known: impl Iterator<Item = &'a str> + Clone,
-    source: &Source,
-) -> Result<Vec<String>, Problem> {
-    let check = |name: At<String>| match known.clone().any(|known| known == name.value) {
-        true => Ok(name.value),
-        false => name.refuse(format!("there is no {what} {}: {}", excerpt(&name), suggest(&name, known.clone()))),
-    };
-    names.some_items(source)?.into_iter().map(check).collect()
 }

@@ -1,6 +1,6 @@
 //! The `inhibitor` section, and a rule's `inhibit`.
 
-use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -112,9 +112,9 @@ impl Section {
             token: Credential::from_keys(&self.token_file, &self.token_env, source)?,
             scoring: self.score,
             timeout: self.timeout.above_zero()?.unwrap_or(Duration::from_secs(10)),
-            context: within(&self.context, 1024..=1 << 24, 4096)?,
-            max_reply: within(&self.max_reply, 32..=1 << 20, 160)?,
-            concurrency: within(&self.concurrency, 1..=1024, 4)?,
+            context: self.context.within(1024..=1 << 24, 4096)?,
+            max_reply: self.max_reply.within(32..=1 << 20, 160)?,
+            concurrency: self.concurrency.within(1..=1024, 4)?,
             arbiter: self.arbiter()?,
         })
     }
@@ -122,11 +122,11 @@ impl Section {
     fn arbiter(&self) -> Result<Arbiter, Problem> {
         let default = Arbiter::DEFAULT;
         let arbiter = Arbiter {
-            weight: within(&self.weight, 0.0..=100.0, default.weight)?,
-            concern: within(&self.concern, 0.0..=100.0, default.concern)?,
-            escalate_from: within(&self.escalate_from, 0.0..=100.0, default.escalate_from)?,
-            block_above: within(&self.block_above, 0.0..=100.0, default.block_above)?,
-            confident_above: within(&self.confident_above, 0.0..=1.0, default.confident_above)?,
+            weight: self.weight.within(0.0..=100.0, default.weight)?,
+            concern: self.concern.within(0.0..=100.0, default.concern)?,
+            escalate_from: self.escalate_from.within(0.0..=100.0, default.escalate_from)?,
+            block_above: self.block_above.within(0.0..=100.0, default.block_above)?,
+            confident_above: self.confident_above.within(0.0..=1.0, default.confident_above)?,
         };
         let Arbiter { escalate_from, block_above, .. } = arbiter;
         match self.escalate_from.as_ref().or(self.block_above.as_ref()).filter(|_| escalate_from > block_above) {
@@ -158,15 +158,4 @@ pub(super) fn question(
     let asked = format!("{} {:?}", inhibitor.server.url, inhibitor.scoring);
     let id = Digest::of_parts([text, &inhibitor.model, &asked].map(str::as_bytes));
     Ok(Question { rule: rule.into(), policy: text.into(), id, arbiter: inhibitor.arbiter, approvals, group })
-}
-
-fn within<T: Copy + PartialOrd + std::fmt::Display>(
-    key: &Optional<T>,
-    range: RangeInclusive<T>,
-    default: T,
-) -> Result<T, Problem> {
-    match key.as_ref().filter(|given| !range.contains(&given.value)) {
-        Some(given) => given.refuse(format!("give a number from {} to {}", range.start(), range.end())),
-        None => Ok(key.or(default)),
-    }
 }

@@ -10,6 +10,7 @@ use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use super::{
     Credential, Problem, Source,
     credential::Text,
+    endpoint::is_loopback,
     tls::{client_tls, trusting_nobody},
     yaml::{At, Optional, Span},
 };
@@ -127,7 +128,7 @@ fn parse(url: &str) -> Result<tokio_postgres::Config, String> {
         return Err(unfit(": it names no host"));
     }
     let is_here = |host: &Host| match host {
-        Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(|it: std::net::IpAddr| it.is_loopback()),
+        Host::Tcp(name) => is_loopback(name),
         Host::Unix(_) => true,
     };
     if config.get_ssl_mode() == SslMode::Prefer {

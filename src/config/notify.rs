@@ -9,12 +9,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Credential, Problem, Source, Upstream, suggest,
+    Credential, Problem, Source, Upstream,
     tls::UpstreamTls,
     upstreams,
     yaml::{At, List, Optional, Span},
 };
-use crate::action::excerpt;
 
 pub type Notifiers = BTreeMap<Arc<str>, Arc<Notifier>>;
 
@@ -164,11 +163,11 @@ impl Section {
             return rate.refuse("this cannot be zero: no notice would ever be sent");
         }
         let events = Event::BROADCAST.map(|event| event.to_string());
-        let chosen = among(&self.events, "event", &events.each_ref().map(String::as_str), source)?;
+        let chosen = self.events.among("event", events.iter().map(String::as_str), source)?;
         let filter = Filter {
             events: Event::BROADCAST.into_iter().filter(|event| chosen.contains(&event.to_string())).collect(),
-            upstreams: among(&self.upstreams, "upstream", &names.upstreams, source)?,
-            rules: among(&self.rules, "rule", &names.rules, source)?,
+            upstreams: self.upstreams.among("upstream", names.upstreams.iter().copied(), source)?,
+            rules: self.rules.among("rule", names.rules.iter().copied(), source)?,
         };
         Ok(Notifier {
             name: name.as_name()?.into(),
@@ -233,14 +232,4 @@ fn keys(secrets: &At<String>) -> Result<Vec<hmac::Key>, Problem> {
     };
     let keys: Option<_> = secrets.split_whitespace().map(key).collect();
     keys.ok_or_else(|| secrets.problem(format!("a secret is `whsec_` and 24 to 64 bytes in base64; {MAKE_SECRET}")))
-}
-
-fn among(list: &Optional<List>, noun: &str, known: &[&str], source: &Source) -> Result<Vec<String>, Problem> {
-    let checked = |name: At<String>| {
-        if known.contains(&name.as_str()) {
-            return Ok(name.value);
-        }
-        name.refuse(format!("there is no {noun} {}: {}", excerpt(&name), suggest(&name, known.iter().copied())))
-    };
-    list.some_items(source)?.into_iter().map(checked).collect()
 }

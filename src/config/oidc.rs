@@ -8,12 +8,11 @@ use serde::Deserialize;
 use super::{
     Credential, Problem, Source, Upstream,
     providers::is_exposed,
-    suggest,
     tls::UpstreamTls,
     upstreams::unnamed,
     yaml::{At, List, Optional},
 };
-use crate::{action::excerpt, decision::Trust};
+use crate::decision::Trust;
 
 pub struct Oidc {
     pub issuer: String,
@@ -80,30 +79,26 @@ impl Section {
         if self.issuer.contains("/.well-known/") {
             return self.issuer.refuse("this is the address of a document: remove the part from `/.well-known/` on");
         }
-        let names = |list: &Optional<List>| list.items(source).into_iter().map(|it| it.value).collect::<Vec<_>>();
-        let (viewers, approvers) = (names(&self.viewers), names(&self.approvers));
+        let (viewers, approvers) = (self.viewers.texts(source), self.approvers.texts(source));
         if viewers.is_empty() && approvers.is_empty() {
             return self.issuer.refuse("nobody could sign in: list groups under `viewers` or `approvers`");
         }
         let mut same_as = BTreeMap::new();
         for (name, there) in &self.same_as {
-            let known = || trust.approvers.iter().map(|approver| approver.name.as_str());
-            if known().all(|it| it != name.value) {
-                return name.refuse(format!("there is no approver {}: {}", excerpt(name), suggest(name, known())));
-            }
+            name.among("approver", trust.approvers.iter().map(|approver| approver.name.as_str()))?;
             if let Some(other) = same_as.insert(there.to_lowercase(), name.value.clone()) {
                 return there.refuse(format!("this is `{other}` already, and one person cannot be two approvers"));
             }
         }
         approvers.iter().for_each(|group| trust.approvers.add_team(&self.issuer, group));
         let claim = |name: &Optional<String>, default: &str| name.as_ref().map_or(default, |it| it).to_owned();
-        let scopes = names(&self.scopes).into_iter().filter(|scope| scope != "openid");
+        let scopes = self.scopes.texts(source).into_iter().filter(|scope| scope != "openid");
         Ok(Oidc {
             issuer: self.issuer.value.clone(),
             server,
             client_id: self.client_id.value.clone(),
             client_secret: Credential::from_keys(&self.client_secret_file, &self.client_secret_env, source)?,
-            other_audiences: names(&self.other_audiences),
+            other_audiences: self.other_audiences.texts(source),
             scopes: scopes.fold("openid".into(), |all, scope| all + " " + &scope),
             name_claim: claim(&self.name_claim, "sub"),
             groups_claim: claim(&self.groups_claim, "groups"),

@@ -31,6 +31,7 @@ impl Passthrough {
         hosts.map(move |host| Endpoint { host: host.into(), port })
     }
 
+    #[cfg(test)]
     pub fn parse(entries: &[&str]) -> Result<Self, String> {
         entries.iter().map(|text| Entry::parse(text)).collect::<Result<_, _>>().map(Self)
     }

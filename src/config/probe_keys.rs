@@ -11,16 +11,11 @@ use super::{
     cel::blame_expression,
     credential::variable_name,
     probe::{Command, Host, JsonTemplate, Payload, Probe, Request, Way},
-    suggest,
     tls::UpstreamTls,
     upstreams::{self, Upstreams},
     yaml::{At, List, Optional, Size, Span},
 };
-use crate::{
-    action::{Digest, excerpt},
-    policy::Template,
-    protocol::Protocol,
-};
+use crate::{action::Digest, policy::Template, protocol::Protocol};
 
 /// Declares a section that has a probe's keys beside its own, all optional. `probe_keys()` gives the former.
 /// Serde's `flatten` would lose line numbers and let unknown keys pass.
@@ -304,10 +299,7 @@ fn host(name: &At<String>, protocol: Protocol, upstreams: &Upstreams) -> Result<
     match upstreams.get(name.as_str()) {
         Some(upstream) if upstream.protocol == protocol => Ok(Host::Upstream(upstream.name.clone())),
         Some(_) => name.refuse("ask an MCP upstream with `tool`, and an HTTP upstream with `path`"),
-        None => {
-            let advice = suggest(name, upstreams.keys().map(|name| &**name));
-            name.refuse(format!("there is no upstream {}: {advice}", excerpt(name)))
-        }
+        None => Err(name.unknown("upstream", upstreams.keys().map(|name| &**name))),
     }
 }
 

@@ -40,16 +40,13 @@ impl Keys<'_> {
         let absolute = |path| path::absolute(source.resolve(path)).map_err(|why| command.problem(why.to_string()));
         let env = self.env.iter().flat_map(|env| env.iter());
         let env = env.map(|(name, value)| Ok((variable_name(name)?, value.locate(source)?)));
-        if let Some(zero) = self.max_processes.as_ref().filter(|count| !(1..=10_000).contains(&count.value)) {
-            return zero.refuse("give a number from 1 to 10000");
-        }
         Ok(Program {
             file: if file.contains('/') { absolute(file)? } else { file.as_str().into() },
             arguments: arguments.iter().map(|argument| argument.value.clone()).collect(),
             env: env.collect::<Result<_, Problem>>()?,
             cwd: absolute(self.cwd.as_ref().map_or(".", |cwd| cwd.as_str()))?,
             follows_client: self.cwd.is_none(),
-            max_processes: self.max_processes.or(64),
+            max_processes: self.max_processes.within(1..=10_000, 64)?,
             idle: self.idle.above_zero()?.unwrap_or(Duration::from_mins(10)),
         })
     }

@@ -1,17 +1,18 @@
 //! `identity_providers`, and how a caller is known by a JWT or a client certificate.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Problem, Source, TokenFile, Upstream, suggest,
+    Problem, Source, TokenFile, Upstream,
+    endpoint::is_loopback,
     tls::UpstreamTls,
     upstreams::unnamed,
     yaml::{At, List, Optional},
 };
-use crate::{action::excerpt, authority::KeySet, policy::Pattern, protocol::CertificateNames};
+use crate::{authority::KeySet, policy::Pattern, protocol::CertificateNames};
 
 pub struct Provider {
     pub name: String,
@@ -41,8 +42,7 @@ pub struct CertificateMatch {
 /// Whether what goes to this URL leaves the machine without TLS.
 pub fn is_exposed(url: &http::Uri) -> bool {
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    let local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-    url.scheme_str() != Some("https") && !local
+    url.scheme_str() != Some("https") && !is_loopback(host)
 }
 
 impl JwtMatch {
@@ -150,10 +150,8 @@ impl ProviderKeys {
 
 impl JwtKeys {
     pub fn check(&self, providers: &[Arc<Provider>], source: &Source) -> Result<JwtMatch, Problem> {
-        let (name, names) = (&self.provider, providers.iter().map(|provider| provider.name.as_str()));
-        if names.clone().all(|known| known != name.value) {
-            return name.refuse(format!("there is no identity provider {}: {}", excerpt(name), suggest(name, names)));
-        }
+        let name = &self.provider;
+        name.among("identity provider", providers.iter().map(|provider| provider.name.as_str()))?;
         let subjects = required(&self.subject, "subject", name, source)?;
         let subjects = subjects.iter().map(|text| Pattern::name(text).map_err(|why| text.problem(why)));
         let subjects = subjects.collect::<Result<_, _>>()?;

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Mode, Problem, Source,
+    Config, Mode, Problem, Source,
     approvals::Approvals,
     budget::Budget,
     cel::expression,
@@ -99,6 +99,13 @@ pub(super) struct Rule {
     /// Whether the call can be undone. A grant may be limited to calls that can.
     #[serde(default)]
     reversible: Optional<bool>,
+}
+
+impl Config {
+    /// The policy with the rules in shadow mode too.
+    pub fn every_rule(&self) -> &Policy {
+        self.shadow.as_ref().unwrap_or(&self.enforced)
+    }
 }
 
 /// What a rule may refer to.

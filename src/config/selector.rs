@@ -9,9 +9,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    Problem,
+    Problem, no_such,
     rules::Known,
-    suggest,
     yaml::{At, List, Optional},
 };
 use crate::{
@@ -62,10 +61,10 @@ impl Match {
             ("by a caller of type ", &self.caller_type),
             ("of the tenant ", &self.tenant),
         ];
-        let words = keys.into_iter().filter(|(_, key)| key.is_some()).map(|(lead, key)| {
-            let names: Vec<_> = key.items(source).into_iter().map(|name| name.value).collect();
-            format!("{lead}`{}`", names.join("` or `"))
-        });
+        let words = keys
+            .into_iter()
+            .filter(|(_, key)| key.is_some())
+            .map(|(lead, key)| format!("{lead}`{}`", key.texts(source).join("` or `")));
         words.collect::<Vec<_>>().join(" ")
     }
 
@@ -145,7 +144,7 @@ impl Match {
             websocket: self.websocket.is_some(),
             command: each(&commands, CommandPattern::new)?,
             argument: self.argument.as_ref().map(|name| name.value.clone()),
-            file: each(&files, |glob| super::files::patterns(glob, known.source, known.data_dir))?
+            file: each(&files, |glob| super::file_globs::patterns(glob, known.source, known.data_dir))?
                 .into_iter()
                 .flatten()
                 .collect(),
@@ -188,7 +187,7 @@ fn naming<'a>(what: &str, text: &str, names: impl IntoIterator<Item = &'a str> +
     if names.clone().into_iter().any(|name| pattern.matches(name)) {
         return Ok(pattern);
     }
-    Err(format!("there is no {what} {}: {}", excerpt(text), suggest(text, names)))
+    Err(no_such(what, text, names))
 }
 
 fn upstream(text: &str, needed: Option<Protocol>, known: &Known<'_>) -> Result<Pattern, String> {

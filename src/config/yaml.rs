@@ -4,7 +4,7 @@ use std::{
     borrow::Cow,
     cmp::Ordering,
     fmt,
-    ops::{Deref, DerefMut},
+    ops::{Deref, DerefMut, RangeInclusive},
     time::Duration,
 };
 
@@ -12,7 +12,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
 use serde_saphyr::{Location, Spanned};
 
-use super::{Problem, Source, error::NO_VALUE};
+use super::{
+    Problem, Source,
+    error::{NO_VALUE, no_such},
+};
 use crate::action::excerpt;
 
 /// A value and its place in the file. It reads and compares as the value.
@@ -81,11 +84,29 @@ impl At<String> {
         }
         Ok(self)
     }
+
+    /// For a name that is none of the `known` ones.
+    pub fn unknown<'a>(&self, noun: &str, known: impl IntoIterator<Item = &'a str>) -> Problem {
+        self.problem(no_such(noun, self, known))
+    }
+
+    pub fn among<'a>(&self, noun: &str, known: impl IntoIterator<Item = &'a str> + Clone) -> Result<(), Problem> {
+        if known.clone().into_iter().any(|it| it == self.value) { Ok(()) } else { Err(self.unknown(noun, known)) }
+    }
 }
 
 impl<T: Copy> Optional<T> {
     pub fn or(&self, default: T) -> T {
         self.as_ref().map_or(default, |given| given.value)
+    }
+}
+
+impl<T: Copy + PartialOrd + fmt::Display> Optional<T> {
+    pub fn within(&self, range: RangeInclusive<T>, default: T) -> Result<T, Problem> {
+        match self.as_ref().filter(|given| !range.contains(&given.value)) {
+            Some(given) => given.refuse(format!("give a number from {} to {}", range.start(), range.end())),
+            None => Ok(self.or(default)),
+        }
     }
 }
 
@@ -102,6 +123,21 @@ impl Optional<List> {
     /// Empty if the key was left out.
     pub fn items(&self, source: &Source) -> Vec<At<String>> {
         self.0.as_ref().map(|list| list.items(source)).unwrap_or_default()
+    }
+
+    /// The same without their places.
+    pub fn texts(&self, source: &Source) -> Vec<String> {
+        self.items(source).into_iter().map(|item| item.value).collect()
+    }
+
+    /// Each must be one of the `known` names.
+    pub fn among<'a>(
+        &self,
+        noun: &str,
+        known: impl IntoIterator<Item = &'a str> + Clone,
+        source: &Source,
+    ) -> Result<Vec<String>, Problem> {
+        self.some_items(source)?.into_iter().map(|name| name.among(noun, known.clone()).map(|()| name.value)).collect()
     }
 
     /// As [`items`](Self::items), where an empty list would mean something else than no list.

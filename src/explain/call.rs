@@ -15,7 +15,7 @@ pub struct Explanation {
 impl Explanation {
     pub fn of(trial: &Trial, config: &Config) -> Self {
         let judge = |policy| trial.judge(policy, config, &Assumed::default());
-        let (enforced, all) = (&config.enforced, config.shadow.as_ref().unwrap_or(&config.enforced));
+        let (enforced, all) = (&config.enforced, config.every_rule());
         let standings = trial.action().map(|action| all.explain(action)).unwrap_or_default();
         let is_enforced = |it: &Standing| enforced.rules().binary_search_by(|rule| rule.name.cmp(&it.rule)).is_ok();
         let (rules, shadow_rules): (Vec<_>, Vec<_>) = standings.into_iter().partition(is_enforced);

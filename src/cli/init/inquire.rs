@@ -16,7 +16,7 @@ use crate::{
     cli::{
         agents::{Entry, Session, Way, spelled},
         args::PASSPHRASE,
-        starter::{LocalGate, POLL},
+        local_gate::{LocalGate, POLL},
     },
 };
 

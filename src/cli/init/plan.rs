@@ -54,7 +54,7 @@ impl Plan {
         let loaded = document.text.as_ref().map(|_| Config::load(&path)).transpose()?;
         let mut taken = BTreeSet::new();
         if let Some(config) = &loaded {
-            let rules = config.shadow.as_ref().unwrap_or(&config.enforced).rules().iter().map(|rule| &rule.name);
+            let rules = config.every_rule().rules().iter().map(|rule| &rule.name);
             taken.extend(config.upstreams.keys().chain(rules).map(|name| name.to_string()));
         }
         let is_first = loaded.is_none() || (wiring.config != path && !taken.contains("own-names"));

@@ -2,20 +2,11 @@
 
 use std::{collections::HashSet, path::Path};
 
-use anyhow::{Context, ensure};
-use bytes::Bytes;
-use http::{Request, header};
+use anyhow::Context;
 use jiff::Timestamp;
 
 use crate::{
-    cli::{
-        ConfigArg, LocalGate,
-        client::{Client, TlsArg},
-        operator::Operator,
-        sheet::next_step,
-        terminal::count,
-        visible,
-    },
+    cli::{ConfigArg, LocalGate, sheet::next_step, terminal::count, visible},
     decision::Verdict,
     explain::tally::{Tally, Traffic},
     ledger::{journal::Cursor, record::Decided},
@@ -32,11 +23,8 @@ impl Summary {
     }
 
     pub fn end(mut self, config: &ConfigArg, file: &Path) -> anyhow::Result<String> {
-        let gate = LocalGate::find(config)?.context("the gate has stopped")?;
-        let (client, token) = (Client::new(&gate.addresses.control, &TlsArg::default())?, gate.token()?);
-        let sync = Request::post("/v1/sync").header(header::AUTHORIZATION, format!("Bearer {token}"));
-        let status = client.send(sync.body(Bytes::new())?)?.status();
-        ensure!(status.is_success(), "the gate answered {status}");
+        let gate = LocalGate::find(config)?.context("the gate has stopped")?.operator()?;
+        gate.tell("/v1/sync")?;
         let (mut tally, mut joined, end) = (Tally::default(), HashSet::new(), Timestamp::now());
         while let Some(entry) = self.cursor.next()?.filter(|entry| entry.at <= end) {
             if entry.at >= self.start {
@@ -46,7 +34,7 @@ impl Summary {
                 }
             }
         }
-        let mut cases = Operator::new(client, &token)?.cases(false)?;
+        let mut cases = gate.cases(false)?;
         cases.retain(|case| case.opened_at >= self.start || joined.contains(&case.id));
 
         let mut lines = describe(&tally.enforce, "");

@@ -54,7 +54,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = args.config.load_if_any()?;
-    let project = config.as_ref().and_then(|config| config.shadow.as_ref().unwrap_or(&config.enforced).project());
+    let project = config.as_ref().and_then(|config| config.every_rule().project());
     let checks = Checks { project, find: &args.find, allow: &args.allow };
     let (files, mut report) = args.walk();
 

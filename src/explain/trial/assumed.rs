@@ -7,10 +7,10 @@ use serde::Deserialize;
 
 use super::collected::{self, Answers};
 use crate::{
-    action::{Digest, Id, excerpt},
+    action::{Digest, Id},
     authority::{Order, SignedOrder, Verb},
     config::{
-        Config, Problem, suggest,
+        Config, Problem,
         yaml::{At, Span},
     },
     decision::{Approval, Facts, GrantFacts, Objection, Opinion, Spent, Trust},
@@ -183,7 +183,5 @@ pub(super) fn find<'a, T>(
     name_of: impl Fn(&'a T) -> &'a str,
 ) -> Result<&'a T, Problem> {
     let found = all.clone().find(|each| name_of(each) == name.value);
-    found.ok_or_else(|| {
-        name.problem(format!("there is no {what} {}: {}", excerpt(name), suggest(name, all.map(name_of))))
-    })
+    found.ok_or_else(|| name.unknown(what, all.map(name_of)))
 }

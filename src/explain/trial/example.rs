@@ -6,8 +6,8 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::{
-    action::{Caller, excerpt},
-    config::{Config, Upstream, suggest},
+    action::Caller,
+    config::{Config, Upstream, no_such},
     protocol::{Protocol, hook::AGENTS, strip_hop_by_hop},
 };
 
@@ -36,7 +36,7 @@ impl Example {
             (Some(name), _) | (None, &[name]) => name,
             (None, _) => return Err(format!("name the `caller` of this call: one of `{}`", names.join("`, `"))),
         };
-        let unknown = || format!("there is no caller {}: {}", excerpt(name), suggest(name, callers.names()));
+        let unknown = || no_such("caller", name, callers.names());
         Ok(callers.named(name).ok_or_else(unknown)?.caller.clone())
     }
 
@@ -121,7 +121,6 @@ impl Example {
 type Parts<'a> = (&'a Upstream, Builder, Bytes);
 
 fn named<'a>(name: &str, config: &'a Config) -> Result<&'a Upstream, String> {
-    let known = || suggest(name, config.upstreams.keys().map(|name| &**name));
     let upstream = config.upstreams.get(name).map(|upstream| &**upstream);
-    upstream.ok_or_else(|| format!("there is no upstream {}: {}", excerpt(name), known()))
+    upstream.ok_or_else(|| no_such("upstream", name, config.upstreams.keys().map(|name| &**name)))
 }

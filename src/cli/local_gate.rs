@@ -16,8 +16,14 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 
-use super::{ConfigArg, args::PASSPHRASE};
-use crate::{admin::Addresses, config::read_text};
+use super::{
+    ConfigArg,
+    args::PASSPHRASE,
+    client::{Client, TlsArg},
+    files,
+    operator::Operator,
+};
+use crate::admin::Addresses;
 
 /// A gate on this machine that was ready a moment ago.
 pub struct LocalGate {
@@ -62,8 +68,11 @@ impl LocalGate {
 
     /// The bearer token for the API at `addresses.control`.
     pub fn token(&self) -> anyhow::Result<String> {
-        let path = self.data_dir.join(Addresses::TOKEN_FILE);
-        Ok(read_text(&path).with_context(|| format!("cannot read {}", path.display()))?.trim().into())
+        Ok(files::read(&self.data_dir.join(Addresses::TOKEN_FILE))?.trim().into())
+    }
+
+    pub fn operator(&self) -> anyhow::Result<Operator> {
+        Operator::new(Client::new(&self.addresses.control, &TlsArg::default())?, &self.token()?)
     }
 }
 
