@@ -15,7 +15,8 @@ use quick_cache::sync::Cache;
 use regex::Regex;
 
 use super::{
-    Amount, Response, ambiguity,
+    Amount, HTTP_METHODS, Response, ambiguity,
+    comparison::{self, Comparisons, UNLIKE, Variables},
     reads::{Place, Reads, plain_route},
     scope::{Scope, VARIABLES, WITH_RESPONSE},
 };
@@ -25,6 +26,7 @@ use crate::action::{Action, Arguments, Draft, MASK, excerpt, json::Json};
 pub struct Expression {
     source: String,
     syntax: IdedExpr,
+    comparisons: Comparisons,
     reads: Box<Reads>,
 }
 
@@ -98,7 +100,7 @@ impl Expression {
 
     fn over(source: &str, variables: &'static [&'static str]) -> Result<Self, ExpressionError> {
         let invalid = |text: String| Err(ExpressionError::Invalid(text));
-        let syntax = match ENV.parser().parse(source) {
+        let mut syntax = match ENV.parser().parse(source) {
             Ok(syntax) => syntax,
             Err(failure) => {
                 let first = failure.errors.first().map(|error| format!("{} at column {}", error.msg, error.pos.1));
@@ -121,7 +123,11 @@ impl Expression {
         if let Some(error) = reads.patterns.iter().find_map(|pattern| Regex::new(pattern).err()) {
             return invalid(error.to_string());
         }
-        Ok(Self { source: source.trim().into(), syntax, reads: Box::new(reads) })
+        if let Some(why) = reads.compared.iter().find_map(|(variable, text)| never_equal(variable, text)) {
+            return invalid(why);
+        }
+        let comparisons = Comparisons::taken_from(&mut syntax);
+        Ok(Self { source: source.trim().into(), syntax, comparisons, reads: Box::new(reads) })
     }
 
     pub fn test(&self, scope: &Scope<'_>) -> Result<bool, String> {
@@ -171,13 +177,18 @@ impl Expression {
     }
 
     fn evaluate(&self, scope: &Scope<'_>) -> Result<Value, String> {
+        if let Some(holds) = self.comparisons.shortcut(scope) {
+            return Ok(Value::Bool(holds));
+        }
+        let variables = Variables(scope, &self.comparisons);
         let mut context = Context::with_env(ENV.clone());
-        context.set_variable_resolver(scope);
+        context.set_variable_resolver(&variables);
         // Most of the library's messages quote values, which may be credentials.
         context.resolve(&self.syntax).map_err(|error| match error {
             ExecutionError::NoSuchKey(key) if self.source.contains(&**key) => format!("there is no {}", excerpt(&key)),
             ExecutionError::NoSuchKey(_) => "a key that it looks up is not there".into(),
             ExecutionError::UndeclaredReference(name) => scope.unreadable(&name).unwrap_or(format!("no `{name}`")),
+            ExecutionError::FunctionError { function, message } if function == UNLIKE => message,
             ExecutionError::FunctionError { function, .. } => format!("`{function}` cannot take that value"),
             ExecutionError::NoSuchOverload(mismatch) => mismatch.to_string(),
             ExecutionError::IterationBudgetExceeded { limit } => format!("it takes more than {limit} steps"),
@@ -207,7 +218,23 @@ fn environment() -> Result<Env, DeclarationError> {
     env.add_library(extensions::Strings::default())?;
     cel::add_member_overload!(env, fn matches: (CelString, CelString) -> Result<CelBool>)?;
     cel::add_overload!(env, fn matches: (CelString, CelString) -> Result<CelBool>, id = "matches")?;
+    comparison::declare(&mut env)?;
     Ok(env)
+}
+
+/// Why no call has this text in that variable.
+fn never_equal(variable: &str, text: &str) -> Option<String> {
+    let upper = text.to_ascii_uppercase();
+    match variable {
+        "method" if upper != text && HTTP_METHODS.contains(&upper.as_str()) => {
+            Some(format!("an HTTP method is in capitals: write `{upper:?}`"))
+        }
+        "path" if !text.is_empty() && !text.starts_with('/') => Some(format!(
+            "`path` starts with `/`: write `\"/{}\"`, or `args.path` for an argument",
+            text.escape_debug()
+        )),
+        _ => None,
+    }
 }
 
 /// Stands in for the library's `matches`, which compiles its pattern on every call.

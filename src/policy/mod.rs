@@ -4,6 +4,7 @@ mod ambiguity;
 mod amount;
 mod budget;
 mod command;
+mod comparison;
 pub mod content;
 mod contents;
 mod expression;
@@ -34,7 +35,7 @@ pub use rule::{Asked, Evidence, Otherwise, Rule, Then};
 pub use ruling::{Demand, Hold, Reason, Ruling, Treatment};
 pub use scope::Scope;
 use selector::Shortlist;
-pub use selector::{Pattern, Selector};
+pub use selector::{HTTP_METHODS, Pattern, Selector};
 use serde::Serialize;
 pub use template::{Template, UNRESERVED};
 

@@ -16,6 +16,8 @@ pub(super) struct Reads {
     pub functions: BTreeSet<String>,
     /// The literal patterns given to `matches`.
     pub patterns: Vec<String>,
+    /// Each variable that is compared with a literal text, and that text.
+    pub compared: Vec<(String, String)>,
     /// Some field has a dot in its name, so that a [`Place::name`] could stand for two places.
     pub has_dotted_field: bool,
 }
@@ -72,6 +74,10 @@ impl Reads {
                 (name, args) => {
                     self.functions.insert(name.into());
                     self.patterns.extend(args.last().and_then(literal).filter(|_| name == "matches").map(Into::into));
+                    if let (operators::EQUALS | operators::NOT_EQUALS | operators::IN, [a, b]) = (name, args) {
+                        self.compares(a, b, bound);
+                        self.compares(b, a, bound);
+                    }
                     let target = call.target.as_deref();
                     target.into_iter().chain(args).for_each(|arg| self.uses(arg, bound));
                 }
@@ -96,6 +102,15 @@ impl Reads {
             Expr::Literal(_) | Expr::Struct(_) | Expr::Unspecified => {}
         }
         None
+    }
+
+    fn compares(&mut self, variable: &IdedExpr, with: &IdedExpr, bound: &[Binding<'_>]) {
+        let values = if let Expr::List(list) = &with.expr { &list.elements } else { std::slice::from_ref(with) };
+        if let Expr::Ident(name) = &variable.expr
+            && bound.iter().all(|(inner, _)| inner != name)
+        {
+            self.compared.extend(values.iter().filter_map(literal).map(|text| (name.clone(), text.into())));
+        }
     }
 
     fn step<'e>(&mut self, from: &'e IdedExpr, field: Option<&'e str>, bound: &[Binding<'e>]) -> Option<Route<'e>> {

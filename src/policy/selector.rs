@@ -3,8 +3,11 @@
 use std::sync::OnceLock;
 
 use globset::{Glob, GlobBuilder, GlobMatcher};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::action::{Caller, Draft};
+
+pub const HTTP_METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
 /// Each list is a set of alternatives; an empty one matches anything.
 #[derive(Debug, Default)]
@@ -31,6 +34,8 @@ pub struct Pattern {
     /// The plain text before the first wildcard.
     prefix: usize,
     shape: Shape,
+    /// For [`folded`] files, made when one is first tried.
+    folded: OnceLock<Option<Box<Self>>>,
 }
 
 impl Pattern {
@@ -62,7 +67,14 @@ impl Pattern {
         }
     }
 
-    fn matches_in_any_case(&self, text: &str) -> bool {
+    /// Whether it matches a [`folded`] file's path in some letter case and Unicode form.
+    pub(super) fn matches_folded(&self, path: &str) -> bool {
+        // Folding can turn a range such as `[Z-a]` upside down.
+        let pattern = self.folded.get_or_init(|| Self::new(&folded(&self.text), true).ok().map(Box::new));
+        pattern.as_deref().unwrap_or(self).matches(path)
+    }
+
+    pub fn matches_in_any_case(&self, text: &str) -> bool {
         match &self.shape {
             Shape::Literal => text.eq_ignore_ascii_case(&self.text),
             Shape::Prefix => text.get(..self.prefix).is_some_and(|t| t.eq_ignore_ascii_case(&self.text[..self.prefix])),
@@ -82,7 +94,7 @@ impl Pattern {
             "*" if !segmented => Shape::Prefix,
             _ => Shape::Glob { exact: compile(false)?, any_case: compile(true)? },
         };
-        Ok(Self { text: text.into(), prefix, shape })
+        Ok(Self { text: text.into(), prefix, shape, folded: OnceLock::new() })
     }
 }
 
@@ -134,6 +146,15 @@ impl Selector {
             && (!self.websocket || opens_websocket(call))
             && any(&self.tool, call.tool().and(name), Pattern::matches_in_any_case)
     }
+}
+
+/// One spelling for the names that macOS takes for one file.
+pub(super) fn folded(path: &str) -> String {
+    if path.is_ascii() {
+        return path.to_ascii_lowercase();
+    }
+    // By way of the capitals, `ſ` meets `s` and `ß` meets `ss`.
+    path.nfd().flat_map(char::to_lowercase).flat_map(char::to_uppercase).flat_map(char::to_lowercase).nfc().collect()
 }
 
 /// No request without this header is upgraded, and it is part of the frozen action.

@@ -10,6 +10,7 @@ mod callers;
 mod cli;
 mod collectors;
 mod commands;
+mod comparisons;
 mod configuration;
 mod console;
 mod documents;
