@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeSet, ops::Deref, sync::OnceLock};
 
-use super::{CommandPattern, Pattern, Rule, Then};
+use super::{CommandPattern, Pattern, Rule, Then, selector::folded};
 use crate::action::{
     Draft,
     shell::{Command, MANY, SOME, Script, quoted, shown},
@@ -13,6 +13,8 @@ pub(super) struct Contents<'a> {
     call: &'a Draft,
     script: OnceLock<Script>,
     files: OnceLock<BTreeSet<String>>,
+    /// In the order of `files`.
+    folded: OnceLock<Vec<String>>,
 }
 
 pub(super) enum Fit {
@@ -25,7 +27,7 @@ pub(super) enum Fit {
 
 impl<'a> Contents<'a> {
     pub fn new(call: &'a Draft) -> Self {
-        Self { call, script: OnceLock::new(), files: OnceLock::new() }
+        Self { call, script: OnceLock::new(), files: OnceLock::new(), folded: OnceLock::new() }
     }
 
     /// A `deny` or `hold` needs one command and one file to match. An `allow` needs one command and every file.
@@ -99,9 +101,18 @@ impl<'a> Contents<'a> {
             (Some(why), ..) => why.into(),
             (_, Some(path), _) => format!("{} is not an absolute path", quoted(path)),
             (.., Then::Allow) => "only the shell or the tool will know them".into(),
-            _ => return Fit::No("file"),
+            _ => return self.fit_respelled(files, patterns),
         };
         Fit::Maybe(format!("its files could not be evaluated ({why})"))
+    }
+
+    /// The gate cannot tell whether the tool's file system ignores letter case and Unicode form.
+    fn fit_respelled(&self, files: &BTreeSet<String>, patterns: &[Pattern]) -> Fit {
+        let folded = self.folded.get_or_init(|| files.iter().map(|path| folded(path)).collect());
+        let found = files.iter().zip(folded).find(|(_, path)| patterns.iter().any(|it| it.matches_folded(path)));
+        found.map_or(Fit::No("file"), |(path, _)| {
+            Fit::Maybe(format!("{} matches where letter case and Unicode form are ignored", quoted(path)))
+        })
     }
 
     fn script(&self, argument: Option<&str>) -> impl Deref<Target = Script> {

@@ -282,3 +282,26 @@ const FRAGMENTS: &[&str] = &[
     "eval ",
     "cd ",
 ];
+
+#[test]
+fn case_and_unicode_form_hide_no_file_and_widen_no_allow() {
+    let folder = Folder::configured(
+        "approvers: { a: { key: keys/ci.pub } }
+rules:
+- { name: work, match: { file: /work/** }, then: allow }
+- { name: no, match: { file: ['**/.env', '/work/r\u{e9}sum\u{e9}.*', '/work/[A-C]afe\u{301}'] }, then: deny }
+- { name: ask, match: { file: /work/Keys/** }, then: hold }",
+    );
+    let tests = [
+        ("/work/.ENV", "block"),
+        ("/work/re\u{301}sume\u{301}.pdf", "block"),
+        ("/work/R\u{c9}SUM\u{c9}.pdf", "block"),
+        ("/work/caf\u{e9}", "block"),
+        ("/work/keys/a", "escalate"),
+        ("/work/resume.pdf", "proceed"),
+        ("/WORK/a", "block"),
+    ]
+    .map(|(path, expect)| json!({ "name": path, "call": "claude-code Read", "args": { "file_path": path }, "expect": expect }));
+    folder.write("t.yaml", json!({ "tests": tests }).to_string());
+    folder.run("test t.yaml").exits(0).says("7 passed");
+}
