@@ -63,6 +63,16 @@ fn a_token_blocks_the_call_wherever_it_stands_and_only_its_place_is_told() {
 }
 
 #[test]
+fn a_placeholders_word_beside_a_secret_does_not_let_it_pass() {
+    let gate = Gate::start(ALL);
+    let key = format!("-----BEGIN PRIVATE KEY-----\n{RANDOM}{}", &RANDOM[..28]);
+    for text in [format!("{key}\nexample"), format!("{key} for example"), format!("glpat-{}-example", &RANDOM[..20])] {
+        gate.post("/api/a", json!({ "text": text })).send().refused("blocked").says("in `args.text`");
+    }
+    assert_eq!(gate.upstream.count(), 0);
+}
+
+#[test]
 fn the_calls_own_authentication_and_placeholders_pass() {
     let upstreams = "upstreams: { api: { url: '$UPSTREAM' }, weather: { url: '$UPSTREAM', key_parameter: appid } }";
     let (gate, token) = (Gate::start(&format!("{upstreams}\n{ALL}")), token());

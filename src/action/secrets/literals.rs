@@ -4,7 +4,11 @@ use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::{Found, flat::Flat, shape::is_placeholder};
+use super::{
+    Found,
+    flat::Flat,
+    placeholder::{has_real_stretch, is_placeholder, is_published},
+};
 
 pub const CREDENTIAL_FIELD: &str = "credential-field";
 const PASSWORD: &str = "hard-coded-password";
@@ -34,7 +38,10 @@ pub fn is_literal(value: &[u8]) -> bool {
             r"|^(?i:pass(word|wd)?|secret|token|string|none|null|true|false|required|test)$",
         ))
     });
-    value.len() >= 4 && !STAND_IN.is_match(value) && !is_placeholder(value)
+    // A placeholder's word does not clear a long run of letters and digits beside it.
+    let runs = || value.split(|byte| !byte.is_ascii_alphanumeric()).filter(|run| run.iter().any(u8::is_ascii_digit));
+    let holds_a_secret = || !is_published(value) && runs().any(|run| has_real_stretch(run, 16));
+    value.len() >= 4 && !STAND_IN.is_match(value) && (!is_placeholder(value) || holds_a_secret())
 }
 
 static PATTERNS: LazyLock<[(&str, Regex); 5]> = LazyLock::new(|| {

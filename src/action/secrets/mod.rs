@@ -8,6 +8,7 @@ mod flat;
 mod formats;
 mod literals;
 mod needles;
+mod placeholder;
 mod shape;
 mod view;
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::{
     formats::Format,
+    placeholder::{has_real_stretch, is_placeholder},
     view::{Encoding, Run, View, is_base64},
 };
 
@@ -32,10 +33,23 @@ impl Format {
             Shape::Pem => self.lines(view, after_armour(view, after)?)?,
             Shape::Putty => self.lines(view, view.run(after + 1, 3, |byte| byte.is_ascii_digit()))?,
         };
-        // A long secret would hold a placeholder's word by chance.
-        let start = view.bytes(body.start..body.end.min(body.start + 128));
-        let real = (self.check)(&start) && !is_placeholder(&start);
+        let real = self.is_real(view, body.clone());
         Some((if matches!(self.shape, Shape::Token | Shape::Checksummed) { 0..body.end } else { body }, real))
+    }
+
+    fn is_real(&self, view: View<'_>, body: Range<isize>) -> bool {
+        let least = self.length.0.cast_unsigned();
+        if matches!(self.shape, Shape::Pem | Shape::Putty) {
+            // Other lines can stand before a key as well as after it.
+            let mut key = view.bytes(body);
+            key.retain(|&byte| (self.class)(byte));
+            return has_real_stretch(&key, least.min(key.len()));
+        }
+        // The shortest secret that it could start with. A long one would hold a placeholder's word by chance.
+        let start = view.bytes(body.start..body.end.min(body.start + 128));
+        let fits = |length: &usize| (self.check)(&start[..*length]);
+        let shortest = || (least.min(start.len())..=start.len()).find(fits);
+        fits(&start.len()) && shortest().is_some_and(|length| !is_placeholder(&start[..length]))
     }
 
     fn body(&self, view: View<'_>, start: isize, last: &mut Run) -> Option<Range<isize>> {
@@ -76,18 +90,6 @@ impl Format {
             line = skip_gap(view, end_of_line);
         }
     }
-}
-
-/// Whether this is what documents and tests write in place of a secret.
-pub(super) fn is_placeholder(body: &[u8]) -> bool {
-    const WORDS: [&str; 8] = ["example", "xxxxx", "placeholder", "redacted", "changeme", "your_", "your-", "00000000"];
-    // The starts of the keys that Stripe prints in its manual and that Azure's emulator comes with.
-    const PUBLISHED: [&str; 2] = ["4eC39HqLyjWD", "Eby8vdM02xNO"];
-    let lower = String::from_utf8_lossy(body).to_ascii_lowercase();
-    let foreseeable = body.windows(2).filter(|pair| pair[1].wrapping_sub(pair[0]) <= 1).count();
-    foreseeable * 4 >= body.len() * 3
-        || WORDS.iter().any(|word| lower.contains(word))
-        || PUBLISHED.iter().any(|start| body.starts_with(start.as_bytes()))
 }
 
 const FULL_LINE: isize = 32;

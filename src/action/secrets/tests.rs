@@ -167,11 +167,39 @@ fn placeholders_and_look_alikes_are_no_finding() {
         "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 npm_config_user_agent".into(),
         "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC...\n-----END PRIVATE KEY-----".into(),
         format!("starts_with(\"-----BEGIN PRIVATE KEY-----\"); let hash = \"{}\";", noise(MIXED, 64)),
+        format!("-----BEGIN PRIVATE KEY-----\n{}", wrapped(&"MIIEvQEXAMPLEkey".repeat(20), 64, "\n")),
+        format!("-----BEGIN PRIVATE KEY-----\n{}", wrapped(&"A".repeat(300), 64, "\\n\" +\n    \"")),
+        format!("xoxb-{0}-{0}-{1} sk_live_{1}", noise("9471", 13), "x".repeat(24)),
         pem("CERTIFICATE", "") + &pem("PUBLIC KEY", ""),
         format!("https://example.com/a?X-Amz-Credential=AKIA{}%2F2027", noise("QZ3K7WM2VN5RTYH", 16)),
         format!("{0}/AIza{1}+{0}", noise(MIXED, 60), noise(MIXED, 35)),
     ] {
         assert_eq!(kinds_in(&text), [""; 0], "{text}");
+    }
+}
+
+#[test]
+fn no_text_beside_a_secret_makes_it_a_placeholder() {
+    let short_key = format!("-----BEGIN PRIVATE KEY-----\n{}", noise(MIXED, 64));
+    let fillers = ["example".into(), "your_key".into(), "x".repeat(64), "0".repeat(8), "a".repeat(300)];
+    for (kind, secret) in samples().into_iter().chain([("private-key", short_key.clone())]) {
+        for (gap, filler) in
+            ["", " ", "\n", "-", "_", ".", "/"].iter().flat_map(|gap| fillers.iter().map(move |it| (gap, it)))
+        {
+            // Any text that goes on in a token's alphabet makes another word of one whose length is fixed.
+            let control = kinds_in(&format!("{secret}{gap}{}", noise(MIXED, filler.len())));
+            let text = format!("{secret}{gap}{filler}");
+            for spelled in [text.clone(), STANDARD.encode(&text)].iter().filter(|_| !control.is_empty()) {
+                assert_eq!(kinds_in(spelled), [kind], "{text}");
+            }
+        }
+    }
+    for before in ["example".into(), "x".repeat(64) + "\n", format!("Comment: {}\n", "a".repeat(200))] {
+        assert_eq!(kinds_in(&short_key.replace('\n', &format!("\n{before}"))), ["private-key"], "{before}");
+    }
+    let jwt = format!("eyJ{0}.eyJ{0}.{1}", noise(MIXED, 20), noise(MIXED, 43));
+    for text in [format!("{jwt}-example"), format!("DB_PASSWORD={},changeme", noise(MIXED, 20))] {
+        assert_eq!(find_literals(text.as_bytes()).len(), 1, "{text}");
     }
 }
 
