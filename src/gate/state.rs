@@ -118,9 +118,7 @@ impl Gate {
         })?;
         let veiled = match &state.value {
             Some(value) if value.reads_credential(action) => Some(format!("\"{}\"", action.keyed_hash(&text))),
-            _ => Echoes::of(state.probe.credentials(action).iter())
-                .blanked(text.as_bytes())
-                .map(|blanked| String::from_utf8_lossy(&blanked).into_owned()),
+            _ => Echoes::blank_text(&state.probe.credentials(action), &text),
         };
         // A change in what is hidden is still drift, but the digest must not help to guess it.
         let digest = if veiled.is_some() { secret.hash(text.as_bytes()).to_vec() } else { text.as_bytes().into() };

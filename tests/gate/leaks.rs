@@ -108,3 +108,16 @@ fn a_state_does_not_show_the_credentials_that_its_probe_sent() {
         call.send().ran();
     }
 }
+
+#[test]
+fn a_state_does_not_show_a_short_credential_either_and_words_that_hold_it_stay_legible() {
+    let state = json!({ "said": "seen q7zk,\nq7zk and ?t=%20q7zk", "pod": "aq7zk1", "replicas": 3 });
+    let (gate, _) = world("rules: []", Plan::json(state));
+    gate.folder.write("probe.token", "q7zk");
+    let state = "{ upstream: api, path: /state, token_file: probe.token }";
+    assert!(gate.reload(&format!("rules: [{{ name: scale, match: {{ method: POST }}, then: hold, state: {state} }}]")));
+    let case = gate.post("/api/scale", "{}").send().refused("approval_required").case();
+    let shown = gate.run(&format!("cases {case}")).exits(0).says("seen ****,").says("aq7zk1").stdout;
+    let shown = (gate.case(&case).to_string() + &shown).replace("aq7zk1", "");
+    assert!(!shown.contains("q7zk"), "{shown}");
+}

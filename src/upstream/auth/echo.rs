@@ -24,8 +24,30 @@ pub struct Echoes(Arc<[Finder<'static>]>);
 
 impl Echoes {
     pub fn of<'a>(secrets: impl Iterator<Item = &'a String>) -> Self {
-        /// Anything shorter turns up in answers by chance.
-        const SHORTEST: usize = 8;
+        Self::spelling(secrets.filter(|secret| secret.len() >= SHORTEST))
+    }
+
+    /// Blanks a text that is only shown to people. There a secret goes however short it is, unless it is part of a word.
+    pub fn blank_text(secrets: &[String], text: &str) -> Option<String> {
+        let text = text.as_bytes();
+        let mut copy = Self::of(secrets.iter()).blanked(text);
+        let is_letter = |at: usize| text.get(at).is_some_and(u8::is_ascii_alphanumeric);
+        // The end of `\n` or `%20` is no letter.
+        let ends_escape =
+            |at: usize| matches!(text[..at], [.., b'\\', _] | [.., b'%', _, _] | [.., b'\\', b'u', _, _, _, _]);
+        for secret in secrets.iter().filter(|secret| (1..SHORTEST).contains(&secret.len())) {
+            for finder in &*Self::spelling([secret].into_iter()).0 {
+                for (start, end) in finder.find_iter(text).map(|at| (at, at + finder.needle().len())) {
+                    if (start == 0 || !is_letter(start - 1) || ends_escape(start)) && !is_letter(end) {
+                        copy.get_or_insert_with(|| text.to_vec())[start..end].fill(b'*');
+                    }
+                }
+            }
+        }
+        copy.map(|copy| String::from_utf8_lossy(&copy).into_owned())
+    }
+
+    fn spelling<'a>(secrets: impl Iterator<Item = &'a String>) -> Self {
         let spell = |secret: &String| {
             let quoted = serde_json::json!(secret).to_string();
             let json = &quoted[1..quoted.len() - 1];
@@ -34,7 +56,7 @@ impl Echoes {
             let escaped = [("/", "\\/"), ("+", "\\u002B"), ("=", "\\u003d")].map(|(plain, it)| json.replace(plain, it));
             [secret.clone(), json.into(), in_url.replace("%2F", "/"), in_url].into_iter().chain(escaped)
         };
-        let mut spellings: Vec<_> = secrets.filter(|secret| secret.len() >= SHORTEST).flat_map(spell).collect();
+        let mut spellings: Vec<_> = secrets.flat_map(spell).collect();
         spellings.sort();
         spellings.dedup();
         // `Bearer ` stays legible where the token alone is found.
@@ -106,6 +128,9 @@ impl Echoes {
         self.0.iter().filter_map(|finder| begun(finder.needle())).map(<[u8]>::len).max().unwrap_or(0)
     }
 }
+
+/// Anything shorter turns up in answers by chance.
+const SHORTEST: usize = 8;
 
 /// Holds back only what could be the start of an echo, so an event that ends in a blank line is never delayed.
 struct Blanked {
