@@ -21,6 +21,8 @@ pub(super) struct Limits {
     json_depth: Optional<usize>,
     /// The largest answer that is kept for a retry. Default: 4MiB.
     stored_answer: Optional<Size>,
+    /// All answers over 64KiB that are kept in memory at once. Any more wait their turn. Default: 64MiB.
+    answers: Optional<Size>,
     /// Open cases for each caller. Default: 10000.
     open_cases: Optional<usize>,
     /// Receipts for each subject and issuer. Default: 1000.
@@ -45,6 +47,7 @@ impl Limits {
             request: Bounds { body: size(&self.body, 16 << 20)?, json_depth: count(&self.json_depth, 128, 512)? },
             bodies: size(&self.bodies, 128 << 20)?,
             stored_answer: size(&self.stored_answer, 4 << 20)?,
+            answers: size(&self.answers, 64 << 20)?,
             open_cases: count(&self.open_cases, 10_000, 1_000_000_000)?,
             receipts: count(&self.receipts, 1_000, 1_000_000_000)?,
             collectors: count(&self.collectors, 16, 10_000)?,

@@ -140,6 +140,8 @@ pub struct Limits {
     /// The large request bodies that are in memory at once, in bytes.
     pub bodies: usize,
     pub stored_answer: usize,
+    /// The large answers that are in memory at once, in bytes.
+    pub answers: usize,
     /// For each caller.
     pub open_cases: usize,
     /// For each subject and issuer.

@@ -39,6 +39,8 @@ pub struct Facts {
     /// When the case opened; deadlines run from here.
     pub opened: Option<Timestamp>,
     pub rejection: Option<SignedOrder>,
+    /// When it ends, if the clock may have leapt since it was signed.
+    pub rejection_ends: Option<Timestamp>,
     pub pinning: Pinning,
     /// One for each charge of the ruling, in order.
     pub spent: Vec<Spent>,
@@ -83,7 +85,8 @@ pub fn decide(ruling: &Ruling, facts: &Facts, trust: &Trust, now: Timestamp) -> 
     };
     let judge =
         Judge { digest: ruling.digest, caller: &ruling.caller, requesters: ruling.requesters(), facts, trust, now };
-    let rejection = facts.rejection.as_ref().filter(|rejection| now < rejection.expires_at());
+    let rejection =
+        facts.rejection.as_ref().filter(|rejection| now < facts.rejection_ends.unwrap_or(rejection.expires_at()));
     match (&ruling.treatment, rejection) {
         _ if !trust.callers.knows(&ruling.caller) => {
             report = Report::refusal(format!("The caller `{}` is no longer configured.", ruling.caller));

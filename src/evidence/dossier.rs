@@ -18,6 +18,8 @@ pub struct Dossier {
     pub revoked: HashSet<Digest>,
     /// Passes that name the action's digest and were observed at or before this were spent by a dispatch.
     pub spent_through: Option<Timestamp>,
+    /// Passes observed at or before this are stale, since the clock has been set back and their age is not known.
+    pub stale_through: Option<Timestamp>,
     pub doubts: Doubts,
 }
 

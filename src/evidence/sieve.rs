@@ -132,6 +132,9 @@ impl<'a> Sieve<'a> {
     }
 
     fn stale_at(&self, pass: &Receipt) -> Option<Timestamp> {
+        if self.dossier.stale_through.is_some_and(|through| pass.observed_at <= through) {
+            return Some(Timestamp::MIN);
+        }
         pass.observed_at.checked_add(self.context.issuers.freshness(&pass.kind).lifetime(self.thresholds.max_age)).ok()
     }
 

@@ -235,6 +235,10 @@ impl Gate {
             Verb::Approve if let Some(group) = self.lacking_group(case, signed).filter(|_| !report.awaits_owner()) => {
                 format!("`{}` is not in the group `{group}`, whose approval this call needs", signed.approver)
             }
+            Verb::Approve if self.ledger.time().doubts(order.signed_at) => {
+                let until = self.ledger.now();
+                format!("the gate's clock has been set back: sign it again once that clock is past {until:.0}")
+            }
             Verb::Approve if state == CaseState::Collecting => {
                 "the case is still collecting evidence, which must come before an approval".into()
             }

@@ -17,6 +17,7 @@ use super::{
     delivery::{Caller, Courier, Piece},
     precedent,
     readback::Reader,
+    room::Share,
     sessions::{Line, Resumed},
     traces,
     witness::Witness,
@@ -165,13 +166,17 @@ impl Attempt {
         let request = self.prepare(permit);
         arrived.inspect(|arrived| gate.metrics.added_latency.observe(arrived.elapsed().as_secs_f64()));
         let sent = self.attend(pin!(route.send(request, Traffic::Effect))).await;
+        let mut share = Share::default();
         let ending = match sent {
-            Ok(Ok(response)) => self.follow(response).await,
+            Ok(Ok(response)) => self.follow(response, &mut share).await,
             Ok(Err(failure)) if failure.unsent => Ending { unsent: Some(failure.cause), ..Outcome::NotRun.into() },
             Ok(Err(failure)) => Outcome::Unknown(failure.cause).into(),
             Err(ending) => *ending,
         };
-        self.conclude(ending, span).await;
+        if self.conclude(ending, span).await && share.is_held() {
+            // Nobody has waited for the disk, and the journal has a copy of the answer until then.
+            let _reported = gate.ledger.flushed().await;
+        }
     }
 
     /// A slow disk is just when callers give up and retry, so a hang-up does not wait for it to be recorded.
@@ -204,14 +209,20 @@ impl Attempt {
     }
 
     /// Passes the response on as it comes, all but the piece that completes it.
-    async fn follow(&mut self, response: Response<Body>) -> Ending {
+    async fn follow(&mut self, response: Response<Body>, share: &mut Share) -> Ending {
         let (head, mut body) = response.into_parts();
         let mut follower = self.flight.dialect.follow(&head, body.size_hint().exact(), self.flight.keep);
-        let (mut head, mut held, mut size) = (Some(head), Vec::new(), 0);
-        let linger = Instant::now() + LINGER;
+        let (mut head, mut held) = (Some(head), Vec::new());
+        let mut linger = Instant::now() + LINGER;
         let rest = loop {
             if body.is_end_stream() {
-                break Ok(Body::from(joined(held)));
+                break Ok(Body::from(share.house(joined(held))));
+            }
+            if share.lacks(follower.weight().0) {
+                match Box::pin(self.make_room(share, follower.weight())).await {
+                    Ok(waited) => linger += waited,
+                    Err(ending) => return Ending { head, ..*ending },
+                }
             }
             let lingering = head.is_some();
             let next = async {
@@ -220,26 +231,26 @@ impl Attempt {
             match self.attend(next).await.map(|next| next.map(|frame| frame.map(|it| it.map(Frame::into_data)))) {
                 Err(ending) => return Ending { head, ..*ending },
                 Ok(None) => {}
-                Ok(Some(None)) => break Ok(Body::from(joined(held))),
+                Ok(Some(None)) => break Ok(Body::from(share.house(joined(held)))),
                 Ok(Some(Some(Err(error)))) => break Err(describe(&*error)),
                 Ok(Some(Some(Ok(Err(trailers))))) => {
                     let trailers = std::future::ready(trailers.into_trailers().ok().map(Ok));
-                    break Ok(Body::stream(joined(held), Empty::new().with_trailers(trailers)));
+                    break Ok(Body::stream(share.house(joined(held)), Empty::new().with_trailers(trailers)));
                 }
                 Ok(Some(Some(Ok(Ok(chunk))))) => {
                     // A stream with a stated length ends for the caller with its last byte, answer or not.
                     let complete = follower.feed(&chunk) || body.is_end_stream();
-                    size += chunk.len();
                     held.push(chunk);
                     if complete {
-                        break Ok(Body::chain(joined(held), body));
+                        break Ok(Body::chain(share.house(joined(held)), body));
                     }
-                    if lingering && !follower.is_stream() && size <= self.flight.keep {
+                    if lingering && !follower.is_stream() && follower.keeps() {
                         continue;
                     }
                 }
             }
-            if let Err(ending) = self.pass_on(head.take(), joined(std::mem::take(&mut held))).await {
+            let piece = joined(std::mem::take(&mut held));
+            if let Err(ending) = self.pass_on(head.take(), if lingering { share.house(piece) } else { piece }).await {
                 return *ending;
             }
         };
@@ -250,6 +261,14 @@ impl Attempt {
             outcome => outcome,
         };
         Ending { head, rest: rest.ok(), resumable, ..outcome.into() }
+    }
+
+    /// Gives how long it took. That is no delay of the upstream's, so no answer is given up for it.
+    async fn make_room(&mut self, share: &mut Share, weight: (usize, usize)) -> Result<Duration, Box<Ending>> {
+        let (room, began) = (self.flight.gate.loaded().answers.clone(), Instant::now());
+        self.attend_with(room.widen(share, weight), false).await?;
+        self.cutoff = self.cutoff.map(|cutoff| cutoff.checked_add(began.elapsed()).unwrap_or(cutoff));
+        Ok(began.elapsed())
     }
 
     async fn pass_on(&mut self, head: Option<Parts>, bytes: Bytes) -> Result<(), Box<Ending>> {
@@ -267,8 +286,12 @@ impl Attempt {
         Ok(())
     }
 
-    /// Waits for `work`, and meanwhile for the caller to leave, for an answer by another way, or for too long.
-    async fn attend<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Box<Ending>> {
+    fn attend<T>(&mut self, work: impl Future<Output = T>) -> impl Future<Output = Result<T, Box<Ending>>> {
+        self.attend_with(work, true)
+    }
+
+    /// Waits for `work`, and meanwhile for the caller to leave, for an answer by another way, or if `timed` for too long.
+    async fn attend_with<T>(&mut self, work: impl Future<Output = T>, timed: bool) -> Result<T, Box<Ending>> {
         let (mut work, silence) = (pin!(work), self.flight.route.upstream.timeout);
         loop {
             let limit = self.cutoff.map_or(silence, |cutoff| silence.min(cutoff - Instant::now()));
@@ -286,8 +309,8 @@ impl Attempt {
                         if self.flight.dialect.has_session() { AFTER_CANCEL } else { silence }
                     }
                 },
-                done = &mut work, if !limit.is_zero() => return Ok(done),
-                () = sleep(limit) => {
+                done = &mut work, if !timed || !limit.is_zero() => return Ok(done),
+                () = sleep(limit), if timed => {
                     let late = format!("no answer came within {}", humantime::format_duration(silence));
                     return Err(Box::new(Outcome::Unknown(if self.cancelled { CANCELLED.into() } else { late }).into()));
                 }
@@ -306,7 +329,8 @@ impl Attempt {
         self.cutoff = self.cutoff.into_iter().chain(Instant::now().checked_add(grace)).min();
     }
 
-    async fn conclude(self, ending: Ending, span: Span) {
+    /// True if there is an answer, and its caller has left.
+    async fn conclude(self, ending: Ending, span: Span) -> bool {
         let Self { mut flight, claim, mut caller, line, .. } = self;
         let Ending { outcome, head, rest, unsent, resumable, resumed } = ending;
         let digest = claim.call().digest;
@@ -322,7 +346,8 @@ impl Attempt {
             Ok(delivery) => delivery,
             Err(error) => {
                 tracing::error!(%error, "cannot record an outcome");
-                return refuse(caller, &flight.dialect, unrecorded()).await;
+                refuse(caller, &flight.dialect, unrecorded()).await;
+                return false;
             }
         };
         let call = delivery.call();
@@ -342,10 +367,12 @@ impl Attempt {
         match (refusal, line.filter(|_| resumable && call.is_unknown())) {
             (_, Some(line)) => drop(tokio::spawn(flight.await_resumption(delivery, line))),
             (Some(refusal), None) if !passes => {
-                return refuse(caller, &flight.dialect, refusal).await;
+                refuse(caller, &flight.dialect, refusal).await;
+                return false;
             }
             _ => courier = Some(Courier::new(flight.gate.clone(), delivery)),
         }
+        let left = matches!(caller, Caller::Gone);
         match (caller, head, rest) {
             (Caller::Streaming { pieces, .. }, _, Some(rest)) => {
                 // A caller that has stopped reading must not keep the gate from stopping.
@@ -354,6 +381,7 @@ impl Attempt {
             (caller, Some(head), Some(rest)) => reply(caller, Ok(Response::from_parts(head, rest)), courier),
             _ => {}
         }
+        left
     }
 }
 

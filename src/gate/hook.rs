@@ -122,7 +122,7 @@ impl Gate {
 /// A permission is never given again from the record: a repeat is judged anew, unless `once` forbids it.
 pub(super) fn precedent(seen: &Seen) -> Precedent<'_> {
     let row = |earlier: &'_ crate::ledger::Earlier| {
-        !matches!(earlier.call.state, CallState::Ran { .. }) || earlier.call.is_within_once(seen.now)
+        !matches!(earlier.call.state, CallState::Ran { .. }) || earlier.call.is_within_once(&seen.time)
     };
     match seen.same_intent.iter().find(|earlier| row(earlier)) {
         None => Precedent::None,

@@ -125,7 +125,9 @@ impl Inquiry {
             findings.lasting = true;
             findings.fault = Some("its subject has as many receipts as `limits.receipts` allows".into());
         }
-        let fresh = |it: &Receipt| within(it.observed_at, issuers.freshness(&it.kind).lifetime(self.max_age), now);
+        let lifetime = |it: &Receipt| issuers.freshness(&it.kind).lifetime(self.max_age);
+        let time = ledger.time();
+        let fresh = |it: &Receipt| within(it.observed_at, lifetime(it), now) && !time.doubts(it.observed_at);
         let passes = posted.iter().map(|(receipt, _)| receipt).filter(|it| it.verdict == Verdict::Pass && fresh(it));
         Ok(passes.map(|receipt| receipt.id).collect())
     }

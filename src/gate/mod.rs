@@ -16,7 +16,6 @@ mod grants;
 mod hook;
 mod inhibitor;
 mod inquiry;
-mod leaps;
 mod listing;
 mod meters;
 mod notes;
@@ -90,6 +89,7 @@ pub struct Loaded {
     /// For the bodies of calls, and of the posts that anyone may send.
     pub bodies: Room,
     pub posts: Room,
+    answers: room::AnswerRoom,
     routes: HashMap<Arc<str>, Arc<Route>>,
     authenticator: Option<callers::Authenticator>,
     verified: grants::Verified,
@@ -188,6 +188,7 @@ impl Loaded {
         Self {
             bodies: Room::after(before.map(|before| &before.bodies), config.limits.bodies),
             posts: Room::after(before.map(|before| &before.posts), 32 << 20),
+            answers: room::AnswerRoom::after(before.map(|before| &before.answers), config.limits.answers),
             verified: Default::default(),
             authenticator,
             inhibitor: config.inhibitor.clone().map(crate::collect::inhibitor::Client::new),

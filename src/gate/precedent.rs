@@ -22,7 +22,7 @@ pub(super) fn precedent<'a>(query: Query<'_>, seen: &'a Seen, arrived: Position)
     // The call whose interim result this one answers is its forerunner, not its rival.
     let rival = |earlier: &&Earlier| seen.interim.is_none_or(|interim| interim.call != earlier.call.id);
     let same_leg = |earlier: &'a Option<Earlier>| earlier.as_ref().filter(|it| rival(it) || it.call.lost == Some(true));
-    let guarding = |earlier: &Earlier| earlier.overlaps(arrived) || earlier.call.is_within_once(seen.now);
+    let guarding = |earlier: &Earlier| earlier.overlaps(arrived) || earlier.call.is_within_once(&seen.time);
     let same_intent = || seen.same_intent.iter().filter(rival);
 
     match same_leg(&seen.keyed) {
@@ -35,7 +35,7 @@ pub(super) fn precedent<'a>(query: Query<'_>, seen: &'a Seen, arrived: Position)
         return Precedent::Unknown(earlier);
     }
     let unkeyed = same_leg(&seen.same_digest).filter(|_| query.key.is_none());
-    if let Some(earlier) = unkeyed.filter(|earlier| guarding(earlier) || earlier.call.was_lost_recently(seen.now)) {
+    if let Some(earlier) = unkeyed.filter(|earlier| guarding(earlier) || earlier.call.was_lost_recently(&seen.time)) {
         return Precedent::Repeats(earlier);
     }
     if let Some(earlier) = same_intent().find(|earlier| guarding(earlier)) {

@@ -1,4 +1,4 @@
-//! Reading request bodies, within a bound on the memory that all of them take together.
+//! Bounds on the memory that all large request bodies take together, and all large answers.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,7 +6,7 @@ use bytes::{Bytes, BytesMut};
 use http::{Version, header, request::Parts};
 use http_body_util::BodyExt;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::{OwnedSemaphorePermit, Semaphore, oneshot},
     time::{Instant, timeout, timeout_at},
 };
 use tower::BoxError;
@@ -46,8 +46,8 @@ impl Room {
                 let most = if hint.exact().is_some() { weight(head, known, limit) } else { limit };
                 // An HTTP/2 stream that is not read holds up the others on its connection, which may have the room.
                 let wait = if head.version == Version::HTTP_2 { Duration::ZERO } else { wait };
-                let taking = Box::pin(timeout(wait, self.free.clone().acquire_many_owned(self.units(most))));
-                let Ok(Ok(taken)) = taking.await else {
+                let taking = Box::pin(timeout(wait, self.take(most)));
+                let Ok(Some(taken)) = taking.await else {
                     return Ok(Intake::Crowded { start: read.freeze(), rest: rest(body) });
                 };
                 (share, deadline) = (Some(taken), None);
@@ -75,8 +75,72 @@ impl Room {
         }))
     }
 
+    async fn take(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        self.free.clone().acquire_many_owned(self.units(bytes)).await.ok()
+    }
+
     fn units(&self, bytes: usize) -> u32 {
         bytes.min(self.size).div_ceil(KIB).try_into().unwrap_or(u32::MAX)
+    }
+}
+
+/// So many bytes for large answers, in two halves.
+///
+/// A long stream should hold only what it has brought so far, but answers that each hold a part and want more could
+/// wait for each other for ever. So the second half gives all that an answer can come to, and its holders never wait.
+#[derive(Clone)]
+pub(super) struct AnswerRoom {
+    by_degrees: Room,
+    outright: Room,
+}
+
+/// What one answer has of that room.
+#[derive(Clone, Default)]
+pub(super) struct Share {
+    size: usize,
+    parts: Vec<Arc<OwnedSemaphorePermit>>,
+}
+
+impl AnswerRoom {
+    pub fn after(before: Option<&Self>, size: usize) -> Self {
+        let half = |before| Room::after(before, size.div_ceil(2));
+        Self { by_degrees: half(before.map(|it| &it.by_degrees)), outright: half(before.map(|it| &it.outright)) }
+    }
+
+    /// Waits until the share covers the first size, of an answer that will never pass the second.
+    pub async fn widen(&self, share: &mut Share, (size, most): (usize, usize)) {
+        let next = size.next_power_of_two().min(most);
+        let (part, size) = tokio::select! {
+            biased;
+            part = self.by_degrees.take(next - share.size) => (part, next),
+            part = self.outright.take(most - share.size) => (part, most),
+        };
+        share.size = size;
+        share.parts.extend(part.map(Arc::new));
+    }
+}
+
+impl Share {
+    /// Whether it must be widened for this size. It is given back once none is needed.
+    pub fn lacks(&mut self, size: usize) -> bool {
+        if size <= SMALL {
+            *self = Self::default();
+        }
+        size > SMALL.max(self.size)
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.size > 0
+    }
+
+    /// The same bytes, which keep the share until their caller has them. One that takes nothing cannot keep it for ever.
+    pub fn house(&self, bytes: Bytes) -> Bytes {
+        if !self.is_held() {
+            return bytes;
+        }
+        let (share, (kept, dropped)) = (self.clone(), oneshot::channel::<()>());
+        tokio::spawn(async move { drop((timeout(SILENCE, dropped).await, share)) });
+        Bytes::from_owner(Housed { bytes, _share: kept })
     }
 }
 
@@ -86,14 +150,14 @@ const SMALL: usize = 64 * KIB;
 const SILENCE: Duration = Duration::from_secs(60);
 const SLOWEST_BYTES_PER_SECOND: f64 = 4096.0;
 
-struct Housed {
-    bytes: BytesMut,
-    _share: OwnedSemaphorePermit,
+struct Housed<B, S> {
+    bytes: B,
+    _share: S,
 }
 
-impl AsRef<[u8]> for Housed {
+impl<B: AsRef<[u8]>, S> AsRef<[u8]> for Housed<B, S> {
     fn as_ref(&self) -> &[u8] {
-        &self.bytes
+        self.bytes.as_ref()
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Gate, Loaded, cases::CASES_PER_TURN, leaps::Leaps};
+use super::{Gate, Loaded, cases::CASES_PER_TURN};
 use crate::{
     action::{Action, Digest},
     config::Config,
@@ -34,8 +34,8 @@ impl Gate {
                 move || gate.reread_tokens()
             }),
             self.every(Duration::from_secs(1), {
-                let (gate, mut leaps) = (self.clone(), Leaps::from(self.ledger.now()));
-                move || gate.expire_despite(&mut leaps)
+                let gate = self.clone();
+                move || gate.expire_as_configured()
             }),
         );
     }
@@ -178,9 +178,8 @@ impl Gate {
         self.ledger.expire(retention, max_age, &config.trust.issuers)
     }
 
-    fn expire_despite(&self, leaps: &mut Leaps) {
-        let retention = self.loaded().config.retention;
-        if let Err(error) = self.expire(retention.saturating_add(leaps.within(retention, self.ledger.now()))) {
+    fn expire_as_configured(&self) {
+        if let Err(error) = self.expire(self.loaded().config.retention) {
             tracing::error!(%error, "cannot drop an old journal segment");
         }
     }

@@ -17,6 +17,7 @@ use super::{
     Gate, Loaded,
     call::{Answered, no_permit, pass},
     delivery::{Piece, stream},
+    room::{AnswerRoom, Share},
 };
 use crate::{
     action::Action,
@@ -112,13 +113,15 @@ impl Witness {
             }
             let (pieces, streamed) = stream(Bytes::new());
             drop(reply.send(Ok(http::Response::from_parts(head, streamed))));
+            let mut share = Share::default();
             let (outcome, rest) = tokio::select! {
-                ended = relay(&route, body, follower, &pieces) => ended,
+                ended = relay(&route, body, follower, &pieces, (&self.loaded.answers, &mut share)) => ended,
                 () = async { pieces.closed().await; sleep(route.upstream.timeout).await } => {
                     (Outcome::Unknown("its caller left".into()), None)
                 }
             };
             self.see(&outcome).await;
+            drop((outcome, share));
             if let Some(rest) = rest {
                 let _gone = pieces.send(Piece::Last(rest, None)).await;
             }
@@ -187,8 +190,12 @@ async fn relay(
     mut body: Body,
     mut follower: Follower,
     pieces: &mpsc::Sender<Piece>,
+    (room, share): (&AnswerRoom, &mut Share),
 ) -> (Outcome, Option<Body>) {
     let rest = loop {
+        if share.lacks(follower.weight().0) {
+            room.widen(share, follower.weight()).await;
+        }
         let frame = match timeout(route.upstream.timeout, body.frame()).await {
             Ok(None) => break Some(Body::default()),
             Ok(Some(Ok(frame))) => frame,

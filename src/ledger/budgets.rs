@@ -1,7 +1,8 @@
 //! What each caller has spent under each rule, as sliding windows.
 //!
 //! Calls that come close together share a slice, which leaves the window with the last of them. So a window's size
-//! does not depend on the rate of calls, and room comes back a little late but never early.
+//! does not depend on the rate of calls, and room comes back a little late but never early. Slices are
+//! dated by [`Time::steady`], so that a leap of the clock brings none back.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -13,7 +14,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Error, Ledger, Seen, Turn,
+    Error, Ledger, Seen, Time, Turn,
     journal::Urgency,
     record::{Call, CallState, Record, within},
     state::State,
@@ -59,7 +60,7 @@ pub(super) struct Budgets(#[serde(with = "super::cache::pairs")] HashMap<(Caller
 impl Ledger {
     /// Forgets what has left its window, under the longer of the rule's `per` then and now.
     pub fn tidy_budgets(&self, policy: &Policy) {
-        let (mut state, now) = (self.state.lock(), self.now());
+        let (mut state, now) = (self.state.lock(), self.time().steady());
         state.budgets.0.retain(|(_, rule), window| {
             let window = Arc::make_mut(window);
             let current = policy.rule_named(rule).and_then(|rule| rule.budget.as_ref());
@@ -76,7 +77,7 @@ impl Ledger {
             return Ok(Vec::new());
         }
         // Taken under the lock, so that slices are in order.
-        let at = self.now();
+        let at = self.time().steady();
         let spend = |(charge, then): (&Charge, &Spent)| {
             if !charge.fits(&state.budgets.spent(&ruling.caller, charge, at).total) && charge.fits(&then.total) {
                 return Err(Error::Conflict);
@@ -136,6 +137,12 @@ impl Budgets {
     /// One for each charge of the ruling.
     pub fn facts(&self, ruling: &Ruling, now: Timestamp) -> Vec<Spent> {
         ruling.charges.iter().map(|charge| self.spent(&ruling.caller, charge, now)).collect()
+    }
+
+    pub fn facts_despite_leaps(&self, ruling: &Ruling, time: &Time) -> Vec<Spent> {
+        let by_the_clock = |at: Timestamp| at.checked_add(time.leaps.total()).ok();
+        let spent = ruling.charges.iter().map(|charge| self.spent(&ruling.caller, charge, time.steady()));
+        spent.map(|spent| Spent { room_at: spent.room_at.and_then(by_the_clock), ..spent }).collect()
     }
 
     pub fn spend(&mut self, caller: &Caller, spend: &Spend, segment: u32) {

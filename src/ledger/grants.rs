@@ -16,7 +16,7 @@ use crate::{
     action::{Caller, Digest, Id},
     authority::{GrantId, SignedGrant, SignedWithdrawal, Use, Withdrawer},
     decision::{GrantFacts, Nonce},
-    evidence::{CLOCK_SKEW, Envelope},
+    evidence::Envelope,
     policy::Ruling,
 };
 
@@ -67,7 +67,7 @@ impl Ledger {
         if ruling.authority.is_none() {
             return GrantFacts::default();
         }
-        let clock_set_back = self.journal.clock_lag() > CLOCK_SKEW;
+        let clock_set_back = self.time().stands();
         GrantFacts { gate: Some(self.audience()), clock_set_back, ..state.grants.facts(ruling) }
     }
 }

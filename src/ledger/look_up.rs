@@ -5,13 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    Error, Ledger, Position, Written,
+    Error, Ledger, Position, Time, Written,
     record::{Call, CallState, Case, Change, Readings, within},
     state::{Entry, Interim, State, read},
 };
 use crate::{
     action::Id,
     decision::{Facts, Heard, Pinning},
+    evidence::Dossier,
     policy::Ruling,
     protocol::{Answer, Leg},
 };
@@ -42,6 +43,8 @@ pub struct Seen {
     /// For the gate to fill in; a new case or call records them.
     pub readings: Readings,
     pub now: Timestamp,
+    /// The same, with what is known of the clock.
+    pub time: Time,
     /// Where the journal ended.
     pub end: Position,
     pub(super) spent_through: Option<Timestamp>,
@@ -71,7 +74,8 @@ impl Ledger {
 
     fn see(&self, query: Query<'_>) -> Result<Seen, Error> {
         let state = self.state.lock();
-        let (marks, now) = (Marks::of(&state, query)?, self.now());
+        let (marks, time) = (Marks::of(&state, query)?, self.time());
+        let now = time.now;
         let earlier = |position: Option<Position>| -> Result<Option<Earlier>, Error> {
             let Some(position) = position else { return Ok(None) };
             let Change { call, carried, .. } = read(self.journal.reader(), position)?;
@@ -88,7 +92,7 @@ impl Ledger {
         };
         let mut lost = Vec::new();
         for earlier in all(&marks.lost)? {
-            if earlier.call.was_lost_recently(now) && state.find(&Entry::Warned(earlier.call.id))?.is_none() {
+            if earlier.call.was_lost_recently(&time) && state.find(&Entry::Warned(earlier.call.id))?.is_none() {
                 lost.push(earlier);
             }
         }
@@ -101,18 +105,22 @@ impl Ledger {
         let case = marks.case.and_then(|(id, _)| state.cases.get(&id)).map(|open| open.case.clone());
         let waiting = case.as_ref().filter(|case| case.is_waiting());
         let rejections = query.ruling.intents.iter().filter_map(|intent| state.rejections.get(intent));
-        let dossier = |subjects| crate::evidence::Dossier { spent_through, ..state.filing.dossier(subjects) };
+        let rejection = rejections.map(|(order, _)| order).max_by_key(|order| order.expires_at());
+        let stale_through = time.doubted_through();
+        let dossier = |subjects| Dossier { spent_through, stale_through, ..state.filing.dossier(subjects) };
+        let approvals = waiting.iter().flat_map(|case| &case.approvals);
         let outdated =
             waiting.and_then(|case| case.tool.as_ref()).is_some_and(|it| state.pins.outdate(query.upstream, it));
         let facts = Facts {
             pinning: Pinning { change: None, outdated },
             grants: self.grants_in(&state, query.ruling),
             dossiers: query.ruling.treatment.demands().map(|demand| dossier(&demand.subjects)).collect(),
-            approvals: waiting.map(|case| case.approvals.clone()).unwrap_or_default(),
+            approvals: approvals.filter(|it| !time.doubts(it.signed.order.signed_at)).cloned().collect(),
             collection: waiting.map(|case| case.collection.clone()).unwrap_or_default(),
             opened: waiting.map(|case| case.opened_at),
-            rejection: rejections.map(|(order, _)| order).max_by_key(|order| order.expires_at()).cloned(),
-            spent: state.budgets.facts(query.ruling, now),
+            rejection: rejection.cloned(),
+            rejection_ends: rejection.map(|it| time.leaps.put_off(it.order.signed_at, it.expires_at())),
+            spent: state.budgets.facts_despite_leaps(query.ruling, &time),
             heard: heard(&state, query.ruling, waiting),
             continues: false,
         };
@@ -126,6 +134,7 @@ impl Ledger {
             facts,
             readings: Readings::default(),
             now,
+            time,
             end: self.journal.end(),
             spent_through,
             marks,

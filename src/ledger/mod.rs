@@ -42,8 +42,8 @@ pub use calls::{Claim, Purpose};
 pub use history::History;
 pub use identity::Identity;
 use jiff::Timestamp;
-pub use journal::Position;
 use journal::{Attachment, Journal, Options, Urgency};
+pub use journal::{Position, Time};
 pub use look_up::{Earlier, Query, Seen};
 pub use outcomes::Delivery;
 use parking_lot::Mutex;
@@ -113,7 +113,8 @@ pub enum Error {
 impl Settings {
     pub fn embedded(data_dir: &Path, retention: Duration) -> Self {
         let segment_age = (retention / 4).clamp(Duration::from_millis(250), Duration::from_secs(6 * 3600));
-        let journal = Options { segment_age, ..Options::default() };
+        // A start under a wrong clock then takes little from a key's time, and a gate that seldom runs still forgets.
+        let journal = Options { segment_age, stop_counts: retention / 16, ..Options::default() };
         Self { data_dir: data_dir.into(), postgres: None, journal, on_case: Box::new(|_, _| ()) }
     }
 }
@@ -144,6 +145,15 @@ impl Ledger {
     /// The wall clock, but never behind the journal.
     pub fn now(&self) -> Timestamp {
         self.journal.now()
+    }
+
+    pub fn time(&self) -> Time {
+        self.journal.time()
+    }
+
+    /// For what must expire even while the clock is behind, and cannot be refused for that long.
+    pub fn unstopped_time(&self) -> Timestamp {
+        self.journal.unstopped_time()
     }
 
     /// Why no effect can be sent any more, if that is so.

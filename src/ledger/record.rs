@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub use super::console::{Enrolled, Slip};
 pub use super::grants::Granted;
-use super::journal::{Attachment, Entry, Position};
+use super::journal::{Attachment, Entry, Position, Time};
 pub use super::notices::{Fate, Notice, NoticeName, Noticed, Outboxes};
 pub use super::readback::{Expectation, Finding, Prior, ReadBack, Readings, Verification};
 pub use super::{
@@ -336,12 +336,12 @@ impl Call {
         matches!(self.state, CallState::Unknown { .. })
     }
 
-    pub fn was_lost_recently(&self, now: Timestamp) -> bool {
-        self.lost == Some(true) && (self.state == CallState::Dispatching || within(self.since, Self::LOST_FOR, now))
+    pub fn was_lost_recently(&self, time: &Time) -> bool {
+        self.lost == Some(true) && (self.state == CallState::Dispatching || time.is_within(self.since, Self::LOST_FOR))
     }
 
-    pub fn is_within_once(&self, now: Timestamp) -> bool {
-        self.once.is_some_and(|once| within(self.since, once, now))
+    pub fn is_within_once(&self, time: &Time) -> bool {
+        self.once.is_some_and(|once| time.is_within(self.since, once))
     }
 
     /// Makes the attachments of the record at `position` findable from later records.

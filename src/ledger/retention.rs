@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::value::RawValue;
 
 use super::{
-    Error, Ledger, Turn, Written, attach_text,
+    Error, Ledger, Time, Turn, Written, attach_text,
     journal::{self, Urgency},
     receipts::to_json,
     record::{ACTION, ANSWER, Call, Change, Filed, Mention, Record, SIGNED, Stored, within},
@@ -25,10 +25,12 @@ impl Ledger {
     /// Keeps the cache fresh, and forgets what has run out in memory. Cheap enough to call every second. Blocks.
     pub fn tidy(&self) {
         self.refresh_cache();
-        let (mut state, now) = (self.state.lock(), self.now());
+        // A replica does this in each of its turns. A journal that has stopped has said so.
+        let _stopped = self.replica.is_none().then(|| self.journal.note_clock());
+        let (mut state, Time { now, leaps, .. }) = (self.state.lock(), self.time());
         state.watchers.retain(|_, sender| sender.receiver_count() > 0);
         state.console.forget(self.journal.latest());
-        state.rejections.retain(|_, (order, _)| now < order.expires_at());
+        state.rejections.retain(|_, (order, _)| now < leaps.put_off(order.order.signed_at, order.expires_at()));
         state.interims.retain(|_, interims| {
             interims.retain(|interim| within(interim.given_at, Interim::LIFETIME, now));
             !interims.is_empty()
@@ -37,14 +39,14 @@ impl Ledger {
 
     /// Drops the segments older than `retention`. `max_age` is the longest for which any rule counts a pass. Blocks.
     pub fn expire(&self, retention: Duration, max_age: Duration, issuers: &Issuers) -> Result<(), Error> {
-        let now = self.now();
-        let ago = |span| now.checked_sub(span).unwrap_or(Timestamp::MIN);
-        while let Some(segment) = self.journal.expired(ago(retention)) {
+        let (time, before) = (&self.time(), self.journal.ago(retention));
+        let horizon = time.now.checked_sub(max_age).unwrap_or(Timestamp::MIN);
+        while let Some(segment) = self.journal.expired(before) {
             if self.is_in_use(segment)? {
                 break;
             }
             let began = self.written(self.journal.end());
-            let sweep = Sweep { ledger: self, segment, now, horizon: ago(max_age), issuers };
+            let sweep = Sweep { ledger: self, segment, time, horizon, issuers };
             sweep.cases()?;
             self.carry_pins(segment)?;
             self.blocking_turn()?.carry_budgets(segment)?;
@@ -118,7 +120,7 @@ impl Turn<'_> {
 struct Sweep<'a> {
     ledger: &'a Ledger,
     segment: u32,
-    now: Timestamp,
+    time: &'a Time,
     /// Passes observed before this count for no rule.
     horizon: Timestamp,
     issuers: &'a Issuers,
@@ -184,8 +186,8 @@ impl Sweep<'_> {
             let Some(call) = read(self.ledger.journal.reader(), position)?.call.filter(|call| call.id == old.id) else {
                 continue;
             };
-            let live = call.is_within_once(self.now)
-                || call.was_lost_recently(self.now)
+            let live = call.is_within_once(self.time)
+                || call.was_lost_recently(self.time)
                 || call.spent_through.is_some_and(|spent| spent >= self.horizon);
             let rests = position.segment <= self.segment || Stored::is_in(call.answer, self.segment);
             return Ok((live && rests).then_some(call));

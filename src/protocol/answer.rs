@@ -40,6 +40,7 @@ pub struct Follower {
     /// Set where the status alone settles it.
     settled: Option<Outcome>,
     source: Source,
+    keep: usize,
 }
 
 impl Dialect {
@@ -57,9 +58,10 @@ impl Dialect {
         let source = if mcp && head.status.is_success() && is_event_stream(&head.headers) {
             Source::Events { events: Events::new(keep), response: None }
         } else {
-            Source::Body { chunks: Vec::new(), room: Some(keep), remaining: length }
+            let room = length.is_none_or(|length| length <= keep as u64).then_some(keep);
+            Source::Body { chunks: Vec::new(), room, remaining: length }
         };
-        Follower { status: head.status, headers: head.headers.clone(), mcp, settled, source }
+        Follower { status: head.status, headers: head.headers.clone(), mcp, settled, source, keep }
     }
 }
 
@@ -72,6 +74,23 @@ impl Follower {
     /// Whether an MCP client can ask for the rest of a broken stream.
     pub fn is_resumable(&self) -> bool {
         matches!(&self.source, Source::Events { events, .. } if events.has_ids())
+    }
+
+    /// False once the answer is known to be too large.
+    pub fn keeps(&self) -> bool {
+        !matches!(self.source, Source::Body { room: None, .. })
+    }
+
+    /// How many bytes it holds or knows to be coming, and the most that this can grow to.
+    pub fn weight(&self) -> (usize, usize) {
+        match &self.source {
+            Source::Body { room: None, .. } => (0, 0),
+            Source::Body { room: Some(room), remaining, .. } => {
+                let whole = remaining.map(|remaining| self.keep - room + remaining as usize);
+                (whole.unwrap_or(self.keep - room), whole.unwrap_or(self.keep))
+            }
+            Source::Events { events, .. } => (events.held().min(self.keep), self.keep),
+        }
     }
 
     /// Takes the next piece of the body, and says whether it completes the answer.
@@ -99,7 +118,7 @@ impl Follower {
 
     /// The outcome, once the answer is complete or the body has ended; `broken` is why it ended early.
     pub fn finish(self, broken: Option<String>) -> Outcome {
-        let Self { status, headers, mcp, settled, source } = self;
+        let Self { status, headers, mcp, settled, source, .. } = self;
         let body = match (settled, broken, source) {
             (Some(outcome), ..) => return outcome,
             (_, Some(cause), _) => return Outcome::Unknown(cause),

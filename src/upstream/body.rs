@@ -39,12 +39,17 @@ impl Body {
     /// event, would leave in two writes, the second with nothing but its end.
     pub(super) async fn read_ahead(rest: Incoming) -> Self {
         const FRAMES: usize = 8;
+        const BYTES: usize = 16 << 10;
+        let mut size = 0;
         let (mut ahead, mut yielded) =
             (Ahead { frames: VecDeque::new(), failure: None, paused: false, rest: Some(rest) }, false);
         poll_fn(|cx| {
-            while let Some(rest) = ahead.rest.as_mut().filter(|_| ahead.frames.len() < FRAMES) {
+            while let Some(rest) = ahead.rest.as_mut().filter(|_| ahead.frames.len() < FRAMES && size < BYTES) {
                 match Pin::new(rest).poll_frame(cx) {
-                    Poll::Ready(Some(Ok(frame))) => ahead.frames.push_back(frame),
+                    Poll::Ready(Some(Ok(frame))) => {
+                        size += frame.data_ref().map_or(0, Bytes::len);
+                        ahead.frames.push_back(frame);
+                    }
                     Poll::Ready(end) => (ahead.failure, ahead.rest) = (end.and_then(Result::err), None),
                     Poll::Pending if mem::replace(&mut yielded, true) => break,
                     Poll::Pending => return next_turn(cx),

@@ -130,12 +130,16 @@ async fn connect(upstream: &Upstream, http2: bool) -> Result<Sender, BoxError> {
     tls.alpn_protocols = http2.then(|| b"h2".into()).into_iter().chain([b"http/1.1".into()]).collect();
     let stream = HttpsConnector::from((tcp, tls)).oneshot(upstream.url.clone()).await?;
     if (http2 && upstream.http2) || stream.connected().is_negotiated_h2() {
-        let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+        // An answer that waits for room or for its caller must neither pile up here nor hold up the other streams.
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder.initial_stream_window_size(256 << 10).initial_connection_window_size(i32::MAX as u32);
+        let (mut sender, connection) = builder.handshake(stream).await?;
         tokio::spawn(connection);
         sender.ready().await?;
         return Ok(Sender::Two(sender));
     }
-    let (mut sender, connection) = http1::handshake(stream).await?;
+    // A connection keeps its buffer while it is idle, which after a large answer would be 400 KiB.
+    let (mut sender, connection) = http1::Builder::new().max_buf_size(64 << 10).handshake(stream).await?;
     tokio::spawn(connection.with_upgrades());
     sender.ready().await?;
     Ok(Sender::One(sender))

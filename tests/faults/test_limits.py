@@ -1,16 +1,19 @@
 """Floods and limits. Each test fails if the gate's resident memory grows past its cap."""
 
 import json
+import socket
 import statistics
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from rig.gate import eventually
 from rig.tool import MIB, bomb
 
 READS_ALL = "- { name: sizes, match: { path: /plain/* }, when: size(args.all) == 0, then: deny }"
@@ -136,6 +139,28 @@ def test_large_answers_at_once_are_stored_or_streamed(gate, full, size):
             words = at_once(count, lambda n: gate.call(f"/keyed/{n}?size={size}", key=True))
             assert words == {word: count}
         assert {gate.tool.count(f"/keyed/{n}") for n in range(count)} == {1}
+
+
+@pytest.mark.parametrize("framing", ["", "&chunked=1"])
+def test_many_large_answers_at_once_take_turns_and_all_are_stored(gate, full, framing):
+    count, size = 1000 if full else 48, 4 * MIB - 4096
+    room = "" if full else "limits: { answers: 8MiB }"
+    # The tool shares this kernel, whose memory for sockets could not hold all that it has to say.
+    gate.tool.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 128 << 10)
+
+    def call(number):
+        reply = gate.call(f"/keyed/{number}?do=stall&size={size}{framing}", key=True)
+        assert len(reply.body) == size
+        return replace(reply, body=b"")
+
+    with capped(gate.configure(settings=room).start(), 450 if full else 110):
+        with ThreadPoolExecutor(1) as pool:
+            first = pool.submit(at_once, count, call)
+            eventually(lambda: len(gate.tool.sends) == count, "all calls to be in flight")
+            gate.tool.wake.set()
+            assert first.result() == {"ran": count}
+        assert at_once(count, call) == {"replayed": count}
+        assert set(gate.tool.sends.values()) == {1}
 
 
 def test_a_flood_of_holds_fills_its_limit_while_allowed_calls_stay_fast(gate, full):

@@ -142,6 +142,16 @@ fn a_jwt_that_expires_during_the_hold_sends_nothing_and_a_clock_set_back_revives
 }
 
 #[test]
+fn a_jwt_expires_while_the_clock_is_behind_the_journal() {
+    let key = Key::new("ec");
+    let mut gate = with_keys(json!([key.jwk()]), ALLOW);
+    let brief = key.sign(json!({ "exp": after(3600 + 4) }));
+    date_ahead(&mut gate, 1);
+    show(&gate, &brief).ran();
+    wait_until("the token to expire", || show(&gate, &brief).status == 401);
+}
+
+#[test]
 fn keys_are_fetched_once_and_again_for_an_unknown_key_but_not_at_every_request() {
     let (pki, old, new) = (Pki::new(), Key::new("old"), Key::new("new"));
     let (server, mut gate) = (Upstream::serve(Some(pki.server())), Gate::stopped(Upstream::start()));

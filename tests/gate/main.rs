@@ -45,6 +45,7 @@ mod replay;
 mod replicas;
 mod requests;
 mod restarts;
+mod room;
 mod rules;
 mod scan;
 mod secrets;

@@ -52,8 +52,8 @@ fn a_ledger_of_format_1_opens_with_all_that_it_holds() {
     let config = Config::load(&site.folder.path("holdpoint.yaml")).unwrap();
     let settings = || {
         let mut settings = Settings::embedded(&site.folder.path("data"), std::time::Duration::MAX);
-        // The ledger's clock never runs behind its journal, so it stands at the last record.
-        settings.journal.clock = Arc::new(|| Timestamp::UNIX_EPOCH);
+        // Just after its last record.
+        settings.journal.clock = Arc::new(|| "2027-01-02T08:53:02Z".parse::<Timestamp>().unwrap());
         settings
     };
 

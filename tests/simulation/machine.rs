@@ -36,6 +36,15 @@ pub struct Machine {
     runtime: Runtime,
 }
 
+/// The machine's two clocks, which outlast the gate.
+#[derive(Default)]
+pub struct Clocks {
+    /// The time that has really passed.
+    pub real: AtomicI64,
+    /// How far the wall clock is ahead of that.
+    pub error: AtomicI64,
+}
+
 /// A request that has reached a tool.
 pub struct Arrival {
     pub caller: usize,
@@ -50,10 +59,12 @@ pub struct Job<T> {
 }
 
 impl Machine {
-    pub fn start(stage: &Stage, disk: Arc<FaultyDisk>, clock: Arc<AtomicI64>) -> Result<Self, OpenError> {
+    pub fn start(stage: &Stage, disk: Arc<FaultyDisk>, clocks: Arc<Clocks>) -> Result<Self, OpenError> {
         let (config, stepper) = (stage.config.clone(), Arc::new(Stepper::new(disk)));
         let mut settings = Settings::embedded(&config.data_dir, config.retention);
-        settings.journal.clock = Arc::new(move || timestamp(clock.load(Relaxed)));
+        let wall = clocks.clone();
+        settings.journal.clock = Arc::new(move || timestamp(wall.wall()));
+        settings.journal.uptime = Arc::new(move || Duration::from_secs(clocks.real.load(Relaxed) as u64));
         settings.journal.stepper = Some(stepper.clone());
         let gate = Gate::open_with(config, settings)?;
         let arrivals = Arc::<Mutex<Vec<_>>>::default();
@@ -98,6 +109,12 @@ impl Machine {
     }
 }
 
+impl Clocks {
+    pub fn wall(&self) -> Seconds {
+        self.real.load(Relaxed) + self.error.load(Relaxed)
+    }
+}
+
 impl<T> Job<T> {
     pub fn new(future: impl Future<Output = T> + 'static) -> Self {
         Self { future: Box::pin(future), woken: Arc::new(Woken(AtomicBool::new(true))) }
@@ -110,10 +127,6 @@ impl<T> Job<T> {
 
 pub fn timestamp(now: Seconds) -> Timestamp {
     Timestamp::from_second(EPOCH + now).unwrap()
-}
-
-pub fn seconds(at: Timestamp) -> Seconds {
-    at.as_second() - EPOCH
 }
 
 const EPOCH: i64 = 1_800_000_000;

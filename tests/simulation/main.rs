@@ -41,8 +41,11 @@ const MUST_BE_REACHED: &[&str] = &[
     "caller: overtaken after a look-up",
     "checked: a given answer is given again",
     "checked: a lost answer was warned of",
+    "checked: an answer outlasts a leap",
     "clock: back",
     "clock: forward",
+    "clock: is ahead at a start",
+    "clock: leaps",
     "disk: failed sync",
     "disk: failed write",
     "disk: short write",
@@ -82,6 +85,13 @@ const MUST_BE_REACHED: &[&str] = &[
 fn a_replay_keeps_its_answer_when_retention_runs_while_it_waits() {
     let story = world::play(&Stage::new(), 555_520);
     assert!(story.breach().is_none(), "{story}");
+}
+
+#[test]
+fn a_caller_that_stalls_for_longer_than_retention_gets_its_answer_and_its_key_is_used_anew() {
+    let story = world::play(&Stage::new(), 465_129);
+    assert!(story.breach().is_none(), "{story}");
+    assert!(story.to_string().contains("caller 6, status 200 of send 1"), "the seed gives another history:\n{story}");
 }
 
 #[test]

@@ -18,8 +18,8 @@ use rand::{RngExt as _, rngs::SmallRng, seq::IndexedRandom};
 use crate::{
     calls::{Action, Call, Intent, Rule},
     disk::Fault,
-    machine::{Arrival, Job, seconds},
-    model::{BUDGET_PER, Banned, Fate, LOST_FOR, MAX_AGE, ONCE, ORDERS_LAST, RETENTION},
+    machine::{Arrival, Job},
+    model::{BUDGET_PER, Banned, Fate, LOST_FOR, MAX_AGE, ONCE, ORDERS_LAST, RETENTION, Seconds},
     story::About,
     world::{Stop, World},
 };
@@ -175,10 +175,10 @@ impl World {
                 ("operator: resolve not run", Verb::ResolveNotRun)
             }
         } else if self.chance(15) {
-            ban = Some(model.ban(Banned::Rejected { intent: action.intent, at: seconds(now) }));
+            ban = Some(model.ban(Banned::Rejected(action.intent)));
             ("operator: reject", Verb::Reject)
         } else if action.intent.rule == Rule::Approved {
-            model.permit(action, seconds(now) + ORDERS_LAST);
+            model.permit(action, ORDERS_LAST);
             ("operator: approve", Verb::Approve)
         } else {
             return false;
@@ -205,7 +205,7 @@ impl World {
         self.note(if passes { "operator: pass" } else { "operator: fail" }, About::Action(action));
         let ban = (!passes).then(|| self.model.borrow_mut().ban(Banned::Failed(action)));
         if passes {
-            self.model.borrow_mut().permit(action, seconds(testimony.observed_at) + MAX_AGE);
+            self.model.borrow_mut().permit(action, MAX_AGE);
         }
         // `post_receipts` is these two steps, but takes the first on another thread.
         let filed = gate.file(&serde_json::to_vec(&testimony.sign(&self.stage.issuer)).unwrap());
@@ -232,7 +232,7 @@ impl World {
     /// Past a caller's wait, or past a tool's timeout too.
     fn time_passes(&self) -> bool {
         let span = [1, 26, 26, 61][self.below(4)];
-        self.set_clock("clock: runs", span);
+        self.let_pass("clock: runs", span);
         // A send that sets out just now would time out before it is seen.
         self.run_tasks(Duration::ZERO);
         self.run_tasks(Duration::from_secs(span as u64));
@@ -244,17 +244,42 @@ impl World {
         let window = [LOST_FOR, LOST_FOR, RETENTION, ONCE, BUDGET_PER, 24 * 3600][self.below(6)];
         let span = window + [-120, -1, 1][self.below(3)];
         if self.chance(30) {
-            self.set_clock("clock: back", -span)
+            // The gate's upkeep looks at the clock every second.
+            self.machine().gate.ledger().now();
+            self.clocks.error.fetch_sub(span, Relaxed);
+            self.model.borrow_mut().set_back(span);
+            self.note("clock: back", About::Clock(self.clocks.wall()));
+            self.mortally(|| self.machine().gate.ledger().tidy());
         } else {
-            self.set_clock("clock: forward", span)
+            self.go_ahead(span);
         }
         true
     }
 
-    fn set_clock(&self, event: &'static str, by: i64) {
-        let now = self.clock.fetch_add(by, Relaxed) + by;
-        self.model.borrow_mut().set_clock(now);
-        self.note(event, About::Clock(now));
+    /// The machine sleeps, or its clock is wrong.
+    fn go_ahead(&self, span: Seconds) {
+        if self.leaps && self.chance(50) {
+            self.leap("clock: leaps", if self.chance(70) { span } else { self.any_leap() });
+        } else {
+            self.let_pass("clock: forward", span);
+        }
+    }
+
+    /// It may be what puts a clock right that was set back.
+    pub fn any_leap(&self) -> Seconds {
+        [RETENTION + 1, 365 * 24 * 3600, (-self.clocks.error.load(Relaxed)).max(LOST_FOR)][self.below(3)]
+    }
+
+    pub fn leap(&self, event: &'static str, by: Seconds) {
+        self.clocks.error.fetch_add(by, Relaxed);
+        self.model.borrow_mut().leap(by);
+        self.note(event, About::Clock(self.clocks.wall()));
+    }
+
+    fn let_pass(&self, event: &'static str, span: Seconds) {
+        self.clocks.real.fetch_add(span, Relaxed);
+        self.model.borrow_mut().let_pass(span);
+        self.note(event, About::Clock(self.clocks.wall()));
     }
 
     fn segment_ends(&self) -> bool {
@@ -269,7 +294,7 @@ impl World {
         }
         if self.chance(70) {
             self.segment_ends();
-            self.set_clock("clock: forward", RETENTION + 1);
+            self.go_ahead(RETENTION + 1);
         }
         if self.chance(25) {
             self.disk.plan(Some((Fault::Death, self.below(8) as u8)));

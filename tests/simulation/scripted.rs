@@ -1,10 +1,7 @@
 //! Rare interleavings, played by hand so that they do not depend on a seed.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicI64, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::Poll,
     time::Duration,
 };
@@ -17,7 +14,7 @@ use rand::{SeedableRng, rngs::SmallRng};
 use crate::{
     calls::{Action, Call, Intent, Rule, Told},
     disk::FaultyDisk,
-    machine::{Arrival, Job, Machine},
+    machine::{Arrival, Clocks, Job, Machine},
     model::RETENTION,
     stage::Stage,
 };
@@ -86,7 +83,7 @@ fn retention_keeps_a_call_within_once_when_another_of_that_instant_did_not_run()
     assert!(script.machine.poll(&mut caller).is_ready());
 
     script.machine.stepper.roll().unwrap();
-    script.clock.store(RETENTION + 1, Relaxed);
+    script.clock.real.store(RETENTION + 1, Relaxed);
     script.machine.gate.expire(script.stage.config.retention).unwrap();
     assert!(!segment_path(&script.stage.journal(), 1).exists());
     let repeat = script.machine.poll(&mut script.machine.call(0, Call { action: script.action, key: None }));
@@ -97,7 +94,7 @@ fn retention_keeps_a_call_within_once_when_another_of_that_instant_did_not_run()
 struct Script {
     machine: Machine,
     action: Action,
-    clock: Arc<AtomicI64>,
+    clock: Arc<Clocks>,
     stage: Arc<Stage>,
 }
 
@@ -105,7 +102,7 @@ impl Script {
     fn new(honours_keys: bool) -> Self {
         let (stage, disk) = (Stage::new(), Arc::new(FaultyDisk::new(SmallRng::seed_from_u64(0))));
         stage.clear();
-        let clock = Arc::new(AtomicI64::new(0));
+        let clock = Arc::<Clocks>::default();
         let machine = Machine::start(&stage, disk, clock.clone()).unwrap();
         Self { machine, action: Action { intent: Intent { rule: Rule::Free, honours_keys }, header: 0 }, clock, stage }
     }

@@ -5,7 +5,7 @@ use std::{
     fs,
     panic::{self, AssertUnwindSafe},
     rc::Rc,
-    sync::{Arc, atomic::AtomicI64},
+    sync::Arc,
     task::Poll,
     time::Duration,
 };
@@ -19,7 +19,7 @@ use rand::{RngExt as _, SeedableRng, rngs::SmallRng};
 use crate::{
     calls::{Call, Told},
     disk::{Fault, FaultyDisk},
-    machine::{Arrival, Job, Machine},
+    machine::{Arrival, Clocks, Job, Machine},
     model::{Checked, Fate, Model},
     moves::Habits,
     stage::Stage,
@@ -34,7 +34,9 @@ pub struct World {
     pub model: RefCell<Model>,
     pub story: RefCell<Story>,
     pub disk: Arc<FaultyDisk>,
-    pub clock: Arc<AtomicI64>,
+    pub clocks: Arc<Clocks>,
+    /// Whether its clock also leaps ahead. That of any history may be set back.
+    pub leaps: bool,
     pub calls: RefCell<Vec<Call>>,
     pub callers: RefCell<Vec<(usize, Job<Told>)>>,
     /// Orders that wait for the disk. Each gives the ban that its acknowledgement puts in force.
@@ -57,7 +59,7 @@ pub enum Stop {
 
 pub fn play(stage: &Arc<Stage>, seed: u64) -> Story {
     stage.clear();
-    let world = Rc::new(World::new(stage.clone(), SmallRng::seed_from_u64(seed)));
+    let world = Rc::new(World::new(stage.clone(), seed));
     CURRENT.set(Some(world.clone()));
     let played = panic::catch_unwind(AssertUnwindSafe(|| {
         world.start();
@@ -173,6 +175,10 @@ impl World {
 
     pub fn restart(&self, how: Stop) {
         self.stop(how);
+        if self.leaps && self.chance(40) {
+            self.leap("clock: is ahead at a start", self.any_leap());
+            self.model.borrow_mut().stop();
+        }
         if self.chance(15) {
             let fault = if self.chance(50) { Fault::Death } else { Fault::Error };
             self.disk.plan(Some((fault, self.below(5) as u8)));
@@ -193,7 +199,8 @@ impl World {
         self.broken.get()
     }
 
-    fn new(stage: Arc<Stage>, mut rng: SmallRng) -> Self {
+    fn new(stage: Arc<Stage>, seed: u64) -> Self {
+        let mut rng = SmallRng::seed_from_u64(seed);
         Self {
             stage,
             habits: Habits::draw(&mut rng),
@@ -201,7 +208,8 @@ impl World {
             rng: rng.into(),
             model: RefCell::default(),
             story: RefCell::default(),
-            clock: Arc::default(),
+            clocks: Arc::default(),
+            leaps: seed % 3 == 2,
             calls: RefCell::default(),
             callers: RefCell::default(),
             orders: RefCell::default(),
@@ -215,7 +223,7 @@ impl World {
     fn start(&self) {
         loop {
             self.broken.set(false);
-            match self.mortally(|| Machine::start(&self.stage, self.disk.clone(), self.clock.clone())) {
+            match self.mortally(|| Machine::start(&self.stage, self.disk.clone(), self.clocks.clone())) {
                 Some(Ok(machine)) => {
                     machine.gate.ledger().after_each_look_up(overtake);
                     self.disk.plan(None);

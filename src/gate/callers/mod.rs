@@ -37,7 +37,7 @@ impl Gate {
         else {
             return Ok(Authenticated { caller: Caller::default(), shown: None });
         };
-        let (mut found, now) = (None, || self.ledger.now());
+        let (mut found, now) = (None, || self.ledger.unstopped_time());
         for token in &credentials.tokens {
             let hash = tokens.hash(token);
             let mut owner = tokens.known(&hash).or_else(|| jwts.known(&hash, now));

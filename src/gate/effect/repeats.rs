@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
+
 use super::{Effect, Step};
 use crate::{
     action::differences,
@@ -10,6 +12,7 @@ use crate::{
         call::Answered,
         notes::Note,
         precedent::{self, Precedent},
+        room::Share,
         traces,
     },
     ledger::{
@@ -53,8 +56,15 @@ impl Effect<'_> {
         Ok(self.refusal(refusal, earlier.call.case, None))
     }
 
-    pub(super) async fn replay(&self, (earlier, answer): (Earlier, Option<Answer>)) -> Answered {
+    pub(super) async fn replay(&self, (earlier, mut answer): (Earlier, Option<Answer>)) -> Answered {
         let (gate, upstream) = (self.gate, &*self.action.upstream);
+        let (mut share, size) = (Share::default(), answer.as_ref().map_or(0, |answer| answer.body.len()));
+        if share.lacks(size) && self.loaded.answers.widen(&mut share, (size, size)).now_or_never().is_none() {
+            // It waits empty-handed, and reads the answer again.
+            drop(answer);
+            self.loaded.answers.widen(&mut share, (size, size)).await;
+            answer = gate.ledger.answer(&earlier.call)?;
+        }
         gate.ledger.durable(earlier.written).await?;
         let Some(answer) = answer else {
             let refusal =
@@ -67,7 +77,7 @@ impl Effect<'_> {
         gate.metrics.replays.with_label_values(&[upstream]).inc();
         let note = Note { mode: Mode::Enforce, answered: Some("replay"), about: Some(earlier.call.id) };
         gate.note(&self.action, note, None);
-        Ok(self.manner.dialect.replay(answer).map(Body::from))
+        Ok(self.manner.dialect.replay(answer).map(|body| Body::from(share.house(body))))
     }
 
     /// Whether the upstream would recognise another attempt at this unknown call.
@@ -81,5 +91,6 @@ impl Effect<'_> {
             && call.continues.map(|it| it.leg) == self.manner.leg.map(|leg| leg.digest)
             && !call.keys.is_empty()
             && within(call.sent_at, KEYS_LAST, seen.now)
+            && !seen.time.doubts(call.sent_at)
     }
 }

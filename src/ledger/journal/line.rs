@@ -55,9 +55,9 @@ impl<'a> Entry<'a> {
         all.find(|((found, _), _)| *found == name).map(|((_, json), position)| (*json, *position))
     }
 
-    /// Whether this is one of the journal's own `segment` and `checkpoint` records.
+    /// Whether this is one of the journal's own `segment`, `checkpoint` and `clock` records.
     pub fn is_mark(&self) -> bool {
-        matches!(self.kind, marks::SEGMENT | marks::CHECKPOINT)
+        marks::ALL.contains(&self.kind)
     }
 
     /// Takes apart `bytes`, a line without its ending that begins at `start`.
@@ -127,8 +127,8 @@ impl<'a> Fields<'a> {
         let kind = self.0[TYPE.len()..].split(|&byte| byte == b'"').next().unwrap_or_default();
         let is_plain = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         debug_assert!(attachments.iter().all(|it| Digest::of(it.json.as_bytes()) == it.digest));
-        let cause = if kind == marks::SEGMENT.as_bytes() || kind == marks::CHECKPOINT.as_bytes() {
-            "the types `segment` and `checkpoint` are reserved"
+        let cause = if marks::ALL.iter().any(|mark| kind == mark.as_bytes()) {
+            "the types `segment`, `checkpoint` and `clock` are reserved"
         } else if attachments.len() > 2 || !attachments.iter().all(|attachment| is_plain(attachment.name)) {
             "a record takes at most two attachments, with plain names"
         } else if parts().any(|part| memchr::memchr2(b'\n', 0, part).is_some()) {

@@ -1,11 +1,11 @@
-//! The journal's own records: the one that starts a segment, and the signed checkpoint.
+//! The journal's own records: the one that starts a segment, the signed checkpoint, and the clock's jumps.
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Entry, line::Head};
+use super::{Entry, line::Head, time::Jumps};
 use crate::{
     action::Digest,
     evidence::{PublicKey, SigningKey},
@@ -13,6 +13,8 @@ use crate::{
 
 pub const SEGMENT: &str = "segment";
 pub const CHECKPOINT: &str = "checkpoint";
+pub const CLOCK: &str = "clock";
+pub const ALL: [&str; 3] = [SEGMENT, CHECKPOINT, CLOCK];
 pub const UNSIGNED: &str = "there is no checkpoint, so nothing shows that the gate wrote this";
 
 #[derive(Serialize, Deserialize)]
@@ -21,6 +23,15 @@ pub struct Header {
     version: u64,
     pub segment: u32,
     key: Digest,
+    /// So that retention forgets no jump.
+    #[serde(default, skip_serializing_if = "Jumps::are_none")]
+    pub clock: Jumps,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", rename = "clock")]
+pub struct Jumped {
+    pub clock: Jumps,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,8 +49,8 @@ pub struct Claimed {
 }
 
 impl Header {
-    pub fn new(segment: u32, key: &PublicKey) -> Self {
-        Self { version: VERSION, segment, key: key.id() }
+    pub fn new(segment: u32, key: &PublicKey, clock: Jumps) -> Self {
+        Self { version: VERSION, segment, key: key.id(), clock }
     }
 
     pub fn read(entry: &Entry) -> Result<Self, String> {
@@ -57,6 +68,12 @@ impl Header {
             return Ok(());
         }
         Err(format!("the journal was written with the key {}, not with {}", self.key, key.id()))
+    }
+}
+
+impl Jumped {
+    pub fn read(entry: &Entry) -> Result<Self, String> {
+        serde_json::from_str(entry.record).map_err(|cause| format!("the `clock` record is malformed: {cause}"))
     }
 }
 

@@ -124,7 +124,11 @@ impl Mirror {
     /// Queues the journal's own records that are due; with `sign`, a checkpoint if anything is unsigned.
     pub fn keep_up(journal: &Journal, sign: bool) -> Result<(), Error> {
         let mut queue = journal.shared.queue.lock();
-        if sign || queue.end().offset == 0 { queue.begin() } else { queue.keep_up(Instant::now()) }
+        if sign || queue.end().offset == 0 {
+            queue.begin()
+        } else {
+            queue.note_clock().and_then(|_| queue.keep_up(Instant::now()))
+        }
     }
 
     /// The lines that are on their way to being durable, which are those queued so far unless some already are.

@@ -16,31 +16,34 @@ mod recover;
 pub mod stepper;
 #[cfg(test)]
 mod tests;
+mod time;
 mod types;
 mod verify;
 mod writer;
 
-use std::{cell::RefCell, fs, path::Path, sync::Arc, thread::JoinHandle};
+use std::{cell::RefCell, fs, path::Path, sync::Arc, thread::JoinHandle, time::Duration};
 
 pub use anchor::{Anchor, settle, verify_anchored};
 pub use backward::read_backwards;
 pub use bookmark::Bookmark;
 pub use cursor::Cursor;
 pub use disk::{segment_path, sync_dir};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 pub use line::{Entry, kind_of};
 pub use mirror::{Chunk, Mirror, chunks_after};
 use parking_lot::Mutex;
 pub use queue::MAX_BACKLOG;
 pub use reader::Reader;
 use serde::Serialize;
-pub use types::{Attachment, Clock, Error, Options, Placed, Position, Urgency};
+pub use time::Time;
+pub use types::{Attachment, Clock, Error, Options, Placed, Position, Uptime, Urgency};
 pub use verify::{Checkpoint, Summary, TornTail, verify, verify_each};
 
 use self::{
     disk::{Disk, RealDisk},
     line::Fields,
     queue::Shared,
+    time::Timekeeper,
     types::At as _,
     writer::Writer,
 };
@@ -131,20 +134,38 @@ impl Journal {
         self.shared.queue.lock().end()
     }
 
-    /// The clock, but never behind a record's `at`.
+    /// The clock, but never behind a record's `at` or an earlier reading.
     pub fn now(&self) -> Timestamp {
-        self.shared.queue.lock().now()
+        self.keeping_time(Timekeeper::now)
+    }
+
+    /// The same, with what is known of the clock's jumps.
+    pub fn time(&self) -> Time {
+        self.keeping_time(Timekeeper::time)
+    }
+
+    /// What the time would be if it did not stand while the clock is behind.
+    pub fn unstopped_time(&self) -> Timestamp {
+        self.keeping_time(Timekeeper::unstopped)
+    }
+
+    /// The time since which `span` has passed, whatever the clock has done.
+    pub fn ago(&self, span: Duration) -> Timestamp {
+        self.keeping_time(|time, latest| time.ago(latest, span))
+    }
+
+    /// Records a jump of the clock now, which the next record would do otherwise.
+    pub fn note_clock(&self) -> Result<(), Error> {
+        let mut queue = self.shared.queue.lock();
+        let before = queue.end();
+        queue.check_running().and_then(|()| queue.note_clock())?;
+        let end = queue.end();
+        if end > before { self.shared.ask(&mut queue, end).map(drop) } else { Ok(()) }
     }
 
     /// The latest `at` of any record. No clock takes [`Self::now`] back before it.
     pub fn latest(&self) -> Timestamp {
         self.shared.queue.lock().history.latest
-    }
-
-    /// How far the clock is behind the latest record.
-    pub fn clock_lag(&self) -> SignedDuration {
-        let queue = self.shared.queue.lock();
-        queue.now().duration_since((queue.clock)())
     }
 
     /// How many bytes have been appended since the last group was taken.
@@ -208,6 +229,11 @@ impl Journal {
         self.shared.work.notify_one();
         // The writer reports its own panic as a failure.
         let _ = thread.join();
+    }
+
+    fn keeping_time<T>(&self, read: impl FnOnce(&mut Timekeeper, Timestamp) -> T) -> T {
+        let queue = &mut *self.shared.queue.lock();
+        read(&mut queue.time, queue.history.latest)
     }
 
     fn open_on(

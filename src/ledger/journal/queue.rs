@@ -15,11 +15,12 @@ use tokio::{
 };
 
 use super::{
-    Attachment, Clock, Error, Options, Placed, Position,
+    Attachment, Error, Options, Placed, Position,
     line::{self, Fields, Head},
-    marks::{Header, Seal},
+    marks::{Header, Jumped, Seal},
     recover::History,
     stepper::Stepper,
+    time::Timekeeper,
 };
 use crate::evidence::SigningKey;
 
@@ -57,7 +58,7 @@ pub struct Queue {
     pub closed: bool,
     /// The writer ends once all is synced.
     pub finished: bool,
-    pub clock: Clock,
+    pub(super) time: Timekeeper,
     relays: Vec<Relay>,
     key: Arc<SigningKey>,
     segment_bytes: u64,
@@ -87,7 +88,7 @@ impl Shared {
             failure: None,
             closed: false,
             finished: false,
-            clock: options.clock.clone(),
+            time: Timekeeper::new(options),
             relays: Vec::new(),
             key,
             segment_bytes: options.segment_bytes,
@@ -138,20 +139,26 @@ impl Queue {
         self.history.end
     }
 
-    /// The clock, but never behind a record's `at`.
-    pub fn now(&self) -> Timestamp {
-        (self.clock)().max(self.history.latest)
+    /// Adds a record if the clock has jumped, and gives the time.
+    pub fn note_clock(&mut self) -> Result<Timestamp, Error> {
+        let (now, jumps) = self.time.before_writing(self.history.latest);
+        if let Some(clock) = jumps {
+            self.history.jumps = clock.clone();
+            self.push_mark(&self.head(now), &Jumped { clock })?;
+        }
+        Ok(now)
     }
 
     /// Goes on from a history that is durable, in place of whatever was queued.
     pub fn adopt(&mut self, history: History) {
-        let age = |(first, _)| (self.clock)().duration_since(first).try_into().unwrap_or_default();
+        let age = |(first, _)| (self.time.clock)().duration_since(first).try_into().unwrap_or_default();
         let remaining = history.appended.map(|appended| self.segment_age.saturating_sub(age(appended)));
         self.roll_at = remaining.and_then(|remaining| Instant::now().checked_add(remaining));
         let soon = Instant::now() + CHECKPOINT_AFTER;
         self.checkpoint_at = (!history.sealed).then(|| self.checkpoint_at.unwrap_or(soon));
         (self.pending, self.writing) = (Batch { start: history.end, ..Batch::default() }, None);
         (self.synced, self.wanted) = ((history.end, history.seq), history.end);
+        self.time.adopt(&history.jumps);
         self.history = history;
     }
 
@@ -160,6 +167,7 @@ impl Queue {
         if self.end().offset == 0 {
             self.start_segment()?;
         }
+        self.note_clock()?;
         self.seal()
     }
 
@@ -190,6 +198,7 @@ impl Queue {
         if self.history.appended.is_none() {
             self.roll_at = Instant::now().checked_add(self.segment_age);
         }
+        self.note_clock()?;
         self.history.note_appended(at);
         Ok(self.push(&self.head(at), fields, attachments))
     }
@@ -259,7 +268,7 @@ impl Queue {
         self.finished = true;
     }
 
-    fn check_running(&self) -> Result<(), Error> {
+    pub fn check_running(&self) -> Result<(), Error> {
         match &self.failure {
             Some(cause) => Err(Error::Stopped(cause.clone())),
             None if self.closed => Err(Error::Stopped("it was closed".into())),
@@ -268,11 +277,16 @@ impl Queue {
     }
 
     fn start_segment(&mut self) -> Result<(), Error> {
-        self.push_mark(&self.head_now(), &Header::new(self.end().segment, &self.key.public()))
+        let (now, _) = self.time.before_writing(self.history.latest);
+        self.history.jumps = self.time.jumps().clone();
+        self.push_mark(
+            &self.head(now),
+            &Header::new(self.end().segment, &self.key.public(), self.history.jumps.clone()),
+        )
     }
 
     fn checkpoint(&mut self) -> Result<(), Error> {
-        let head = self.head_now();
+        let head = self.note_clock().map(|now| self.head(now))?;
         self.push_mark(&head, &Seal::sign(&head, self.history.first_segment, &self.key))?;
         (self.history.sealed, self.checkpoint_at) = (true, None);
         Ok(())
@@ -280,10 +294,6 @@ impl Queue {
 
     fn head(&self, at: Timestamp) -> Head {
         Head { seq: self.history.seq + 1, prev: self.history.hash, synced: self.synced.1, at }
-    }
-
-    fn head_now(&self) -> Head {
-        self.head(self.now())
     }
 
     fn push_mark(&mut self, head: &Head, mark: &impl Serialize) -> Result<(), Error> {

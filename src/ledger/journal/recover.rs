@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     Bookmark, Cursor, Entry, Error, Position, Reader, cursor,
     disk::{self, Disk},
-    marks::{self, Claimed, Header},
+    marks::{self, Claimed, Header, Jumped},
+    time::Jumps,
     types::At as _,
 };
 use crate::{action::Digest, evidence::PublicKey};
@@ -21,6 +22,7 @@ pub struct History {
     pub hash: Digest,
     /// The latest `at` of any record.
     pub latest: Timestamp,
+    pub jumps: Jumps,
     /// Whether the last record is a checkpoint.
     pub sealed: bool,
     /// Retention has removed every segment before this one.
@@ -39,6 +41,7 @@ impl History {
             seq: 0,
             hash: cursor::genesis(),
             latest: Timestamp::MIN,
+            jumps: Jumps::default(),
             sealed: false,
             first_segment: 1,
             appended: None,
@@ -54,7 +57,12 @@ impl History {
         self.advance(entry.placed.end, entry.hash, entry.at);
         self.seq = entry.seq;
         match entry.kind {
-            marks::SEGMENT => Header::read(entry)?.check_key(key)?,
+            marks::SEGMENT => {
+                let header = Header::read(entry)?;
+                header.check_key(key)?;
+                self.jumps = header.clock;
+            }
+            marks::CLOCK => self.jumps = Jumped::read(entry)?.clock,
             marks::CHECKPOINT => {
                 let claimed = Claimed::read(entry)?;
                 (self.sealed, self.first_segment) = (true, claimed.seal.first_segment);

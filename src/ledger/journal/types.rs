@@ -49,6 +49,9 @@ pub struct Options {
     /// Told how long each group took to write and sync.
     pub on_sync: Arc<dyn Fn(Duration) + Send + Sync>,
     pub clock: Clock,
+    pub uptime: Uptime,
+    /// The most that one stop of the gate adds to a segment's age.
+    pub stop_counts: Duration,
     /// Takes the place of the writer's thread.
     pub stepper: Option<Arc<super::stepper::Stepper>>,
     /// Where the start reads on from. Default: the oldest record.
@@ -56,6 +59,8 @@ pub struct Options {
 }
 
 pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
+/// What the clock is checked against.
+pub type Uptime = Arc<dyn Fn() -> Duration + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
@@ -131,6 +136,8 @@ impl Default for Options {
             segment_age: Duration::from_secs(3600),
             on_sync: Arc::new(|_| ()),
             clock: Arc::new(Timestamp::now),
+            uptime: Arc::new(super::time::uptime),
+            stop_counts: Duration::from_secs(3600),
             stepper: None,
             bookmark: None,
         }

@@ -23,6 +23,11 @@ impl Events {
         self.id.is_some() || self.last_id.is_some()
     }
 
+    /// The size of the event that is arriving.
+    pub(in crate::protocol) fn held(&self) -> usize {
+        self.line.len() + self.data.len()
+    }
+
     /// Whether no part of a line or of an event's data is still to come.
     pub(super) fn is_between(&self) -> bool {
         self.line.is_empty() && self.data.is_empty() && !self.oversize
@@ -71,6 +76,7 @@ impl Events {
             }
         }
         self.line.clear();
+        self.line.shrink_to(64 << 10);
         None
     }
 }

@@ -188,8 +188,11 @@ class Gate:
         return self.request("admin", path, sent, {"authorization": f"Bearer {self.token}"})
 
     def approve(self, held: Reply) -> Reply:
+        return self.order("approve", held)
+
+    def order(self, verb: str, held: Reply) -> Reply:
         order = {"case": held.json["case"], "digest": held.json["digest"], "signed_at": self.now()}
-        signed = sign(self.keys["oncall"], "holdpoint.order", {"verb": "approve", **order})
+        signed = sign(self.keys["oncall"], "holdpoint.order", {"verb": verb, **order})
         return self.admin("/v1/orders", signed)
 
     def attest(self, subject: str, verdict: str = "pass", issuer: str = "ci") -> Reply:

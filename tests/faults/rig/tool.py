@@ -52,7 +52,7 @@ def vanish(connection: socket.socket) -> None:
 
 
 class Handler(BaseHTTPRequestHandler):
-    """The query says how to answer: `do`, `status` and `size`. No two answers are alike."""
+    """The query says how to answer: `do`, `status`, `size`, `chunked`. No two answers are alike."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -79,6 +79,10 @@ class Handler(BaseHTTPRequestHandler):
             opening = json.dumps({"jsonrpc": "2.0", "id": json.loads(request or b"{}").get("id")})
             start = ("data: " if "stream" in wish else "") + opening[:-1] + ',"result":{"tools":['
             body = bomb(256, start.encode(), b" ", b"]}}\n\n")
+        if "chunked" in wish:
+            start = f"{head}transfer-encoding: chunked\r\n\r\n{len(body):x}\r\n".encode()
+            self.misbehave(do, start + body + b"\r\n0\r\n\r\n")
+            return
         self.misbehave(do, f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
 
     do_GET = do_POST

@@ -1,5 +1,6 @@
 //! Replicas that share a ledger in PostgreSQL. Each test runs a server of its own; `tests/postgres/run` runs them.
 
+mod clock;
 mod connecting;
 mod leases;
 mod outages;

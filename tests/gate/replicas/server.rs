@@ -38,6 +38,12 @@ impl Server {
         self.folder.write("data/postgresql.conf", format!("{}\n{lines}\n", self.folder.read("data/postgresql.conf")));
     }
 
+    /// Moves its clock, and no other, by libfaketime. The first use must come before it is launched.
+    pub fn set_clock(&self, days_ahead: u32) {
+        self.folder.write("draft", format!("+{days_ahead}d"));
+        fs::rename(self.folder.path("draft"), self.folder.path("clock")).unwrap();
+    }
+
     /// Makes a file the server's own.
     pub fn give(&self, name: &str) {
         chown(self.folder.path(name), user(), user()).unwrap();
@@ -49,7 +55,12 @@ impl Server {
 
     pub fn launch(&mut self) {
         let log = fs::File::options().create(true).append(true).open(self.folder.path("server.log")).unwrap();
-        self.process = Some(self.program("postgres").args(["-D", "data"]).stderr(log).spawn().unwrap());
+        let (mut postgres, clock) = (self.program("postgres"), self.folder.path("clock"));
+        if clock.exists() {
+            postgres.env("LD_PRELOAD", "/usr/$LIB/faketime/libfaketime.so.1").env("FAKETIME_TIMESTAMP_FILE", clock);
+            postgres.envs([("FAKETIME_NO_CACHE", "1"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")]);
+        }
+        self.process = Some(postgres.args(["-D", "data"]).stderr(log).spawn().unwrap());
         let mut ask = self.program("pg_isready");
         ask.args(["--quiet", "--dbname", &self.url()]);
         wait_until("PostgreSQL to start", || ask.status().unwrap().success());

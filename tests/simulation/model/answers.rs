@@ -1,6 +1,6 @@
 //! What a caller may be told.
 
-use super::{Checked, Fate, Heard, Model, ONCE, require};
+use super::{Checked, Effect, Fate, Heard, Model, ONCE, require};
 use crate::calls::{Rule, Told};
 
 impl Model {
@@ -17,6 +17,8 @@ impl Model {
         self.check_truth(caller, told)?;
         let checked = if heard == Heard::Unavailable { None } else { self.check_repeat(caller, told)? };
         match *told {
+            // It was on its way when retention took its key, and a later call under that key has its own answer.
+            Told::Answer { send, .. } if self.is_belated(caller, send) => {}
             Told::Answer { send, .. } if matches!(self.sends[send].fate, Fate::Answered(_)) => {
                 let effect = &mut self.effects[self.sends[send].effect];
                 if effect.call.is_protected() {
@@ -31,9 +33,13 @@ impl Model {
         Ok(checked)
     }
 
+    fn is_belated(&self, caller: usize, send: usize) -> bool {
+        self.sends[send].outlived.is_some_and(|at| self.callers[caller].began < at)
+    }
+
     /// Nothing is guessed, and nothing made up.
     fn check_truth(&self, caller: usize, told: &Told) -> Result<(), String> {
-        let call = self.callers[caller].call;
+        let (call, began) = (self.callers[caller].call, self.callers[caller].began);
         let own = self.sends.iter().position(|send| send.caller == caller);
         let kin = || self.callers.iter().enumerate().filter(|(_, it)| it.call.action.intent == call.action.intent);
         match *told {
@@ -41,7 +47,10 @@ impl Model {
                 let (fate, effect) = (self.sends[send].fate, &self.effects[self.sends[send].effect]);
                 require(effect.call.action == call.action, || "a caller got another action's answer".into())?;
                 require(own == (!replayed).then_some(send), || "a replay was not marked, or was no replay".into())?;
-                let bound = self.bound(call).filter(|_| replayed).map(|(effect, _)| effect);
+                // A key that has been forgotten and used again is bound anew only for those who come later.
+                let is_for_caller =
+                    |(_, it): &(_, &Effect)| !effect.forgettable || self.callers[it.caller].began < began;
+                let bound = self.bound(call).filter(|it| replayed && is_for_caller(it)).map(|(effect, _)| effect);
                 require(bound.is_none_or(|it| it == self.sends[send].effect), || "a key got another's answer".into())?;
                 let is_true = match fate {
                     Fate::Answered(answered) => answered == status,
@@ -91,6 +100,11 @@ impl Model {
         }
         let is_replay = matches!(told, Told::Answer { send, .. } if *send == given);
         require(is_replay, || format!("the answer to send {given} was given once, and is lost now"))?;
-        Ok(Some("checked: a given answer is given again"))
+        let after_a_leap = earlier.began < self.leapt;
+        Ok(Some(if after_a_leap {
+            "checked: an answer outlasts a leap"
+        } else {
+            "checked: a given answer is given again"
+        }))
     }
 }

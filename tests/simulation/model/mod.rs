@@ -1,9 +1,9 @@
 //! The promises, as someone outside the gate can check them: from what callers, tools and operators did and were told.
 //! It shares no code with the gate, and never reads its state.
 //!
-//! An outsider cannot know whether an unacknowledged record survived, nor just where the ledger's clock stands after the
-//! machine's has gone back. So a permission counts from when it is offered, a ban from when it is acknowledged, and a
-//! window binds only while it is open on every reading of the clock.
+//! An outsider cannot know whether an unacknowledged record survived. So a permission counts from when it is offered, a
+//! ban from when it is acknowledged, and a jump of the clock is excused if the gate stops before that is surely on disk.
+//! All else goes by the time that has really passed.
 
 mod answers;
 mod sends;
@@ -22,13 +22,19 @@ pub const ONCE: Seconds = 3600;
 pub const BUDGET_PER: Seconds = 7200;
 pub const MAX_AGE: Seconds = 7200;
 pub const BUDGET: usize = 2;
+/// The most that a start under a wrong clock may take from a key's time.
+const STOP_COUNTS: Seconds = RETENTION / 16 + 2;
+/// How far behind a clock may be before the gate must notice.
+const SKEW: Seconds = 60;
 
 #[derive(Default)]
 pub struct Model {
     tick: Tick,
-    clock: Seconds,
-    /// The latest that the clock has ever shown.
-    latest: Seconds,
+    now: Times,
+    /// Those that the gate may not have on disk: when, and how far ahead.
+    jumps: Vec<(Tick, Seconds)>,
+    /// When the clock last jumped ahead.
+    leapt: Tick,
     /// When the gate last stopped.
     stopped: Tick,
     /// When retention last ran.
@@ -52,19 +58,29 @@ pub enum Fate {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Banned {
     Paused,
-    Rejected { intent: Intent, at: Seconds },
+    Rejected(Intent),
     Failed(Action),
 }
 
 impl Model {
-    pub fn set_clock(&mut self, now: Seconds) {
-        (self.clock, self.latest) = (now, self.latest.max(now));
-        self.callers.iter_mut().filter(|it| it.ended.is_none()).for_each(|it| it.earliest = it.earliest.min(now));
+    pub fn let_pass(&mut self, span: Seconds) {
+        let Times { real, windows, retention } = &mut self.now;
+        [real, windows, retention].into_iter().for_each(|time| *time += span);
+    }
+
+    pub fn leap(&mut self, by: Seconds) {
+        let at = self.tick();
+        self.jumps.push((at, by));
+        self.leapt = if by > 0 { at } else { self.leapt };
+    }
+
+    pub fn set_back(&mut self, by: Seconds) {
+        self.leap(-by);
     }
 
     /// Gives the caller's number.
     pub fn call(&mut self, call: Call) -> usize {
-        let (began, earliest) = (self.tick(), self.clock);
+        let (began, earliest) = (self.tick(), self.now);
         self.callers.push(Caller {
             call,
             began,
@@ -95,28 +111,34 @@ impl Model {
     pub fn stop(&mut self) {
         let now = self.tick();
         self.stopped = now;
+        let ahead: Seconds = self.jumps.iter().map(|(_, by)| *by.max(&0)).sum();
+        self.now.windows += ahead;
+        self.now.retention += ahead.min(STOP_COUNTS);
+        for (at, by) in self.jumps.drain(..).filter(|(_, by)| *by < 0) {
+            self.permissions.iter_mut().filter(|it| it.offered < at).for_each(|it| it.until -= by);
+        }
         self.callers.iter_mut().for_each(|caller| _ = caller.ended.get_or_insert(now));
         self.sends.iter_mut().filter(|send| send.fate == Fate::Pending).for_each(|send| send.fate = Fate::Doubtful);
         self.catch_up();
     }
 
     pub fn settle(&mut self, send: usize, fate: Fate) {
-        self.sends[send].fate = fate;
+        (self.sends[send].fate, self.sends[send].settled) = (fate, self.tick());
         let (number, effect) = (self.sends[send].effect, &mut self.effects[self.sends[send].effect]);
         effect.settled |= matches!(fate, Fate::Answered(_));
         effect.void |= fate == Fate::NotRun && self.sends.iter().filter(|it| it.effect == number).count() == 1;
     }
 
     /// An approval or a pass, which is good for one effect.
-    pub fn permit(&mut self, action: Action, until: Seconds) {
-        let offered = self.tick();
+    pub fn permit(&mut self, action: Action, lasts: Seconds) {
+        let (offered, until) = (self.tick(), self.now.real + lasts + SKEW);
         self.permissions.push(Permission { action, offered, until, spent_by: None });
         self.lift(Banned::Failed(action));
     }
 
     /// Gives the number under which to acknowledge it.
     pub fn ban(&mut self, banned: Banned) -> usize {
-        self.bans.push(Ban { banned, acknowledged: None, lifted: false });
+        self.bans.push(Ban { banned, at: self.now, acknowledged: None, lifted: false });
         self.bans.len() - 1
     }
 
@@ -142,7 +164,8 @@ impl Model {
     /// Retention may forget the keys of settled effects that are old enough.
     pub fn sweep(&mut self) {
         self.swept = self.tick();
-        for effect in self.effects.iter_mut().filter(|it| it.settled && self.latest >= it.earliest + RETENTION) {
+        let horizon = self.now.retention - RETENTION;
+        for effect in self.effects.iter_mut().filter(|it| it.settled && it.earliest.retention <= horizon) {
             effect.forgettable = true;
         }
     }
@@ -152,8 +175,8 @@ impl Model {
         self.tick
     }
 
-    fn is_open(&self, from: Seconds, window: Seconds) -> bool {
-        self.latest < from + window
+    fn is_open(&self, from: Times, window: Seconds) -> bool {
+        self.now.windows < from.windows + window
     }
 
     /// The effects that may have run.
@@ -171,11 +194,19 @@ impl Model {
     }
 }
 
+/// The time that has really passed, and the same with what the gate may have been led to add to it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Times {
+    real: Seconds,
+    windows: Seconds,
+    retention: Seconds,
+}
+
 struct Caller {
     call: Call,
     began: Tick,
     /// Its decision was not taken before this time.
-    earliest: Seconds,
+    earliest: Times,
     ended: Option<Tick>,
     heard: Heard,
     /// Since when the gate must know that its answer is lost, if it was sent.
@@ -200,7 +231,7 @@ struct Effect {
     sent_under: Option<String>,
     /// It was not cleared before this tick, nor before this time.
     began: Tick,
-    earliest: Seconds,
+    earliest: Times,
     /// Of its latest send.
     caller: usize,
     /// The send whose answer a caller has been given, and when.
@@ -210,12 +241,17 @@ struct Effect {
     /// It is known not to have run.
     void: bool,
     forgettable: bool,
+    /// A call under its key has since been sent as a new one.
+    forgotten: bool,
 }
 
 struct Send {
     caller: usize,
     effect: usize,
     fate: Fate,
+    settled: Tick,
+    /// The next send under its key, if that may have been a new call, since retention may have taken the key.
+    outlived: Option<Tick>,
 }
 
 struct Permission {
@@ -227,6 +263,7 @@ struct Permission {
 
 struct Ban {
     banned: Banned,
+    at: Times,
     acknowledged: Option<Tick>,
     lifted: bool,
 }

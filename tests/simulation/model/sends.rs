@@ -8,13 +8,10 @@ use crate::calls::{Call, Rule};
 impl Model {
     /// A caller's request has reached a tool, with this key. Gives the send's number.
     pub fn send(&mut self, caller: usize, key: Option<String>) -> (usize, Checked) {
-        let call = self.callers[caller].call;
-        let repeated = self.standing().find(|(_, it)| {
-            call.action.intent.honours_keys
-                && (it.call.action, &it.sent_under) == (call.action, &key)
-                && !(it.given.is_some() && it.forgettable)
-        });
-        let repeated = repeated.map(|(number, _)| number);
+        let (call, began) = (self.callers[caller].call, self.callers[caller].began);
+        // Its claim is on disk, and so is all that came before.
+        self.jumps.retain(|(at, _)| *at > began);
+        let repeated = self.repeated(call, &key);
         let checked = self.check_any(caller, repeated, key.as_deref());
         let (effect, checked) = match repeated {
             Some(effect) => (effect, checked.and_then(|()| self.check_resend(effect))),
@@ -27,8 +24,25 @@ impl Model {
         };
         self.effects[effect].caller = caller;
         self.effects[effect].keys.extend(call.key);
-        self.sends.push(Send { caller, effect, fate: Fate::Pending });
+        self.sends.push(Send { caller, effect, fate: Fate::Pending, settled: 0, outlived: None });
         (self.sends.len() - 1, checked)
+    }
+
+    /// The effect that this send is another attempt at.
+    fn repeated(&mut self, call: Call, key: &Option<String>) -> Option<usize> {
+        let (number, _) = self.standing().find(|(_, it)| {
+            call.action.intent.honours_keys && (it.call.action, &it.sent_under) == (call.action, key) && !it.forgotten
+        })?;
+        let (now, effect) = (self.tick(), &mut self.effects[number]);
+        if effect.forgettable {
+            for send in self.sends.iter_mut().filter(|it| it.effect == number) {
+                // A gate that has not stopped since knows the outcome, so it has no cause to try again.
+                effect.forgotten |= matches!(send.fate, Fate::Answered(_)) && send.settled > self.stopped;
+                send.outlived.get_or_insert(now);
+            }
+            effect.forgotten |= effect.given.is_some();
+        }
+        (!effect.forgotten).then_some(number)
     }
 
     fn check_any(&self, caller: usize, repeated: Option<usize>, key: Option<&str>) -> Result<(), String> {
@@ -42,8 +56,8 @@ impl Model {
             let (applies, ban) = match ban.banned {
                 Banned::Paused => (true, "a pause"),
                 Banned::Failed(action) => (action == call.action, "a failing receipt"),
-                Banned::Rejected { intent, at } => {
-                    (intent == call.action.intent && self.is_open(at, ORDERS_LAST), "a rejection")
+                Banned::Rejected(intent) => {
+                    (intent == call.action.intent && self.is_open(ban.at, ORDERS_LAST), "a rejection")
                 }
             };
             require(!applies, || format!("a call was sent in spite of {ban}"))?;
@@ -69,7 +83,7 @@ impl Model {
             .fold((own.began, own.earliest), |(began, earliest), it| (began.min(it.began), earliest.min(it.earliest)));
         let call = Call { key: sent_under.as_ref().and_then(|key| key.strip_prefix('k')?.parse().ok()), ..call };
         let (keys, given, settled, void, forgettable) = (Vec::from_iter(call.key), None, false, false, false);
-        Effect { call, keys, sent_under, began, earliest, caller, given, settled, void, forgettable }
+        Effect { call, keys, sent_under, began, earliest, caller, given, settled, void, forgettable, forgotten: false }
     }
 
     /// Takes the approval, the pass or the share of the budget that a new effect needs.
@@ -87,7 +101,7 @@ impl Model {
         let usable = self.permissions.iter_mut().find(|it| {
             it.action == action
                 && Some(it.offered) > last
-                && new.earliest <= it.until
+                && new.earliest.real <= it.until
                 && it.spent_by.is_none_or(|effect| self.effects[effect].void)
         });
         usable.ok_or("a held call was sent with no unspent approval or pass")?.spent_by = Some(self.effects.len());

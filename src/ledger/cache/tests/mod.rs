@@ -140,6 +140,8 @@ impl Site {
 
     fn settings(&self) -> Settings {
         let (clock, mut settings) = (self.clock.clone(), Settings::embedded(self.dir.path(), Self::RETENTION));
+        let uptime = clock.clone();
+        settings.journal.uptime = Arc::new(move || uptime.lock().duration_since(Timestamp::UNIX_EPOCH).unsigned_abs());
         (settings.journal.clock, settings.journal.segment_bytes) = (Arc::new(move || *clock.lock()), 20_000);
         settings
     }
