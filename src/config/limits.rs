@@ -39,19 +39,15 @@ impl Limits {
             Some(size) if !(1..=1 << 30).contains(&size.0) => size.refuse("give a size from 1 byte to 1GiB"),
             _ => Ok(size.or(Size(default)).0),
         };
-        let count = |count: &Optional<usize>, default, max| match &**count {
-            Some(count) if !(1..=max).contains(&count.value) => count.refuse(format!("give a number from 1 to {max}")),
-            _ => Ok(count.or(default)),
-        };
         Ok(super::Limits {
-            request: Bounds { body: size(&self.body, 16 << 20)?, json_depth: count(&self.json_depth, 128, 512)? },
+            request: Bounds { body: size(&self.body, 16 << 20)?, json_depth: self.json_depth.within(1..=512, 128)? },
             bodies: size(&self.bodies, 128 << 20)?,
             stored_answer: size(&self.stored_answer, 4 << 20)?,
             answers: size(&self.answers, 64 << 20)?,
-            open_cases: count(&self.open_cases, 10_000, 1_000_000_000)?,
-            receipts: count(&self.receipts, 1_000, 1_000_000_000)?,
-            collectors: count(&self.collectors, 16, 10_000)?,
-            collected_receipts: count(&self.collected_receipts, 100, 1_000)?,
+            open_cases: self.open_cases.within(1..=1_000_000_000, 10_000)?,
+            receipts: self.receipts.within(1..=1_000_000_000, 1_000)?,
+            collectors: self.collectors.within(1..=10_000, 16)?,
+            collected_receipts: self.collected_receipts.within(1..=1_000, 100)?,
         })
     }
 }

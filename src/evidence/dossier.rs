@@ -24,17 +24,8 @@ pub struct Dossier {
 }
 
 /// The receipts in one subject's dossier that no later assessment needs, if every pass observed before `horizon` is
-/// stale. A bad memory is forgotten too. Takes every key to be still configured; [`outlived_under`] checks.
-pub fn outlived(dossier: &Dossier, horizon: Timestamp) -> Vec<Digest> {
-    forgettable(dossier, horizon, |_| true)
-}
-
-/// [`outlived`], but keeps a `fail` that stands again because the key that replaced it is no longer configured.
-pub fn outlived_under(dossier: &Dossier, horizon: Timestamp, issuers: &Issuers) -> Vec<Digest> {
-    forgettable(dossier, horizon, |pass| issuers.behind(pass).is_some())
-}
-
-fn forgettable(dossier: &Dossier, horizon: Timestamp, trusted: impl Fn(&Receipt) -> bool) -> Vec<Digest> {
+/// stale. A bad memory is forgotten too. A `fail` stays if the key that replaced it is no longer configured.
+pub fn outlived(dossier: &Dossier, horizon: Timestamp, issuers: &Issuers) -> Vec<Digest> {
     let mut forget = Vec::new();
     let mut all_series: HashMap<_, Vec<&Receipt>> = HashMap::new();
     for receipt in dossier.receipts.iter().filter(|receipt| receipt.observed_at < horizon) {
@@ -43,7 +34,7 @@ fn forgettable(dossier: &Dossier, horizon: Timestamp, trusted: impl Fn(&Receipt)
             // Only the record of its first arrival keeps it from being fresh when it is posted again.
         } else if receipt.derived_from.is_some()
             || dossier.revoked.contains(&receipt.id)
-            || is_pass && !(receipt.is_rerun() && trusted(receipt))
+            || is_pass && !(receipt.is_rerun() && issuers.behind(receipt).is_some())
         {
             forget.push(receipt.id);
         } else {

@@ -25,7 +25,7 @@ mod thresholds;
 
 pub use assessment::{Assessment, Finding, Standing, Voice};
 pub use count::{CLOCK_SKEW, Context, assess};
-pub use dossier::{Dossier, outlived, outlived_under};
+pub use dossier::{Dossier, outlived};
 pub use doubts::Doubts;
 pub use dsse::{Envelope, EnvelopeError, Opened, parse_post};
 pub use execution::{EXECUTION_KIND, open_execution, sign_execution};

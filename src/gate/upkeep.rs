@@ -169,7 +169,7 @@ impl Gate {
         self.ledger.tidy();
         let config = &self.loaded().config;
         self.ledger.tidy_budgets(&config.enforced);
-        let rules = config.shadow.as_ref().unwrap_or(&config.enforced).rules();
+        let rules = config.every_rule().rules();
         let max_age =
             rules.iter().filter_map(|rule| Some(rule.evidence()?.thresholds.max_age)).max().unwrap_or_default();
         if self.ledger.failure().is_some() || !self.ledger.is_steward() {

@@ -14,7 +14,7 @@ use crate::{
     action::Digest,
     authority::{SignedOrder, Verb},
     decision::Facts,
-    evidence::{Dossier, Issuers, Receipt, outlived_under},
+    evidence::{Dossier, Issuers, Receipt, outlived},
     policy::Ruling,
 };
 
@@ -60,7 +60,7 @@ impl History {
         self.filing.file(&Filed { receipts: vec![Arc::new(receipt)], ..Filed::default() });
         if self.filing.receipts.len() > 2 * self.swept + 1024 {
             let dossiers = self.filing.subjects.keys().map(|it| self.filing.dossier(std::slice::from_ref(it)));
-            let forgotten = dossiers.flat_map(|dossier| outlived_under(&dossier, horizon, issuers)).collect();
+            let forgotten = dossiers.flat_map(|dossier| outlived(&dossier, horizon, issuers)).collect();
             self.filing.file(&Filed { forgotten, ..Filed::default() });
             self.swept = self.filing.receipts.len();
         }

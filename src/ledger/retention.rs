@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     action::{Digest, Id},
-    evidence::{Issuers, outlived_under},
+    evidence::{Issuers, outlived},
 };
 
 impl Ledger {
@@ -200,12 +200,11 @@ impl Sweep<'_> {
         let (turn, mut state) = (self.ledger.blocking_turn()?, self.ledger.state.lock());
         let filing = &state.filing;
         let subjects: HashSet<_> = old.receipts.iter().flat_map(|receipt| &receipt.subjects).collect();
-        let outlived = |subject: &String| {
-            outlived_under(&filing.dossier(std::slice::from_ref(subject)), self.horizon, self.issuers)
-        };
+        let outlived_for =
+            |subject: &String| outlived(&filing.dossier(std::slice::from_ref(subject)), self.horizon, self.issuers);
         let outlived: HashSet<(&String, Digest)> = subjects
             .into_iter()
-            .flat_map(|subject| outlived(subject).into_iter().map(move |id| (subject, id)))
+            .flat_map(|subject| outlived_for(subject).into_iter().map(move |id| (subject, id)))
             .collect();
         let forgettable = |id: &Digest| {
             filing

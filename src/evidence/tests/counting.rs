@@ -174,8 +174,8 @@ fn retention_forgets_old_passes_with_the_fails_they_replaced_but_no_standing_fai
     ]);
     let mut expected = vec![scene.id(0), scene.id(1), scene.id(2)];
     expected.sort();
-    assert_eq!(outlived(&scene.dossier, at(-7 * DAY)), expected);
-    assert!(!outlived_under(&scene.dossier, at(-7 * DAY), &Issuers::default()).contains(&scene.id(0)));
+    assert_eq!(outlived(&scene.dossier, at(-7 * DAY), &Issuers::new(cast())), expected);
+    assert!(!outlived(&scene.dossier, at(-7 * DAY), &Issuers::default()).contains(&scene.id(0)));
 }
 
 #[test]

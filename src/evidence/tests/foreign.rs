@@ -76,7 +76,7 @@ fn an_undated_pass_is_as_old_as_its_first_arrival_and_is_never_forgotten() {
     };
     assert_eq!(arrivals(&[-5]).score().1, 1);
     assert_eq!(arrivals(&[0, -9 * DAY]).score().1, 0);
-    assert_eq!(outlived(&arrivals(&[-9 * DAY]).dossier, at(0)), []);
+    assert_eq!(outlived(&arrivals(&[-9 * DAY]).dossier, at(0), &Issuers::new(cast())), []);
     assert_eq!(scene([test_result("PASSED")]).standings(), [Standing::Stale]);
 }
 

@@ -75,7 +75,7 @@ proptest! {
     #[test]
     fn forgetting_outlived_receipts_changes_no_result(scene in scenes(), later in 0..200i64) {
         let scene = scene.with(|s| s.now = at(later));
-        let gone = outlived(&scene.dossier, at(-DAY));
+        let gone = outlived(&scene.dossier, at(-DAY), &Issuers::new(scene.issuers.clone()));
         let thinned = scene.clone().with(|s| s.dossier.receipts.retain(|receipt| !gone.contains(&receipt.id)));
         prop_assert_eq!((scene.score(), scene.assess().missing), (thinned.score(), thinned.assess().missing));
     }
