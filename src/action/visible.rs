@@ -7,6 +7,10 @@ use regex::{Captures, Regex};
 /// Makes anyone's text one safe line for a terminal: controls, escapes, bidi marks and invisible characters are
 /// spelled out, as `\n` or `\u{202e}`.
 pub fn visible(text: &str) -> String {
+    // Compiling the pattern would take a tenth of a hook's time.
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.into();
+    }
     HIDDEN.replace_all(text, |hidden: &Captures<'_>| hidden[0].escape_default().to_string()).into()
 }
 

@@ -65,7 +65,8 @@ pub use token::TokenArg;
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let ran = match Cli::parse().command {
+    let command = Hook::try_parse().map_or_else(|_| Cli::parse().command, |Hook::Hook(args)| Command::Hook(args));
+    let ran = match command {
         Command::Demo(args) => demo::run(args),
         Command::Init(args) => init::run(args),
         Command::Doctor(args) => doctor::run(args),
@@ -134,6 +135,12 @@ pub fn yes_or_no(yes: bool) -> ExitCode {
 struct Cli {
     #[command(subcommand)]
     command: Command,
+}
+
+/// A hook runs before each of an agent's tools, and building all the other commands would take a tenth of its time.
+#[derive(Parser)]
+enum Hook {
+    Hook(hook::Args),
 }
 
 #[derive(clap::Subcommand)]
