@@ -21,7 +21,9 @@ use crate::{
     config::Config,
     gate::Gate,
     ledger::Identity,
-    proxy::{ApiError, Authority, Forward, Listener, Proxy, Seats, Server, check_host, route_to, serve_bridges},
+    proxy::{
+        ApiError, Authority, Forward, Listener, Proxy, Received, Seats, Server, check_host, route_to, serve_bridges,
+    },
     upstream::Body,
 };
 
@@ -68,7 +70,7 @@ impl Addresses {
             Err(error) if error.kind() == ErrorKind::NotFound => anyhow::Ok(None),
             Err(error) => Err(error.into()),
             Ok(file) => match file.try_lock_shared() {
-                Err(TryLockError::WouldBlock) => Ok(Some(serde_json::from_reader(file)?)),
+                Err(TryLockError::WouldBlock) => Ok(Some(serde_json::from_reader(std::io::BufReader::new(file))?)),
                 unlocked => Ok(unlocked.map(|()| None)?),
             },
         };
@@ -115,7 +117,7 @@ impl Running {
         let agents = |key: &str, address, only: Option<_>| {
             let (forward, proxy) = (only.is_none().then(|| forward.clone()), Proxy::new(gate.clone(), only));
             let (url, listener) = bind(key, address, tls, Some(proxy.clone()))?;
-            let handler = move |request, peer| match forward.as_ref().filter(|_| Forward::takes(&request)) {
+            let handler = move |request: Received, peer| match forward.as_ref().filter(|_| Forward::takes(&request)) {
                 // Boxed, so that a direct call does not carry room for it.
                 Some(forward) => Either::Left(Box::pin(forward.clone().handle(request, peer))),
                 None => Either::Right(proxy.clone().handle(request, peer)),
@@ -128,8 +130,8 @@ impl Running {
             (super::router(gate.clone(), &token(Addresses::TOKEN_FILE)?), CancellationToken::new());
         let operators = |address, tls| {
             let ((url, listener), gate, router) = (bind("admin", address, tls, None)?, gate.clone(), router.clone());
-            let handler = move |request, peer| {
-                let allowed = match super::Console::serves(http::Request::uri(&request).path()) {
+            let handler = move |request: Received, peer| {
+                let allowed = match super::Console::serves(request.uri().path()) {
                     true => Ok(()),
                     false => check_host(&request, &peer, &gate.loaded().config.hosts),
                 };

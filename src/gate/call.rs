@@ -1,140 +1,155 @@
-//! A request's way through the gate: read, freeze, rule, and then pass, refuse or go on as an effect.
+//! A request's way through the gate: judged, and then passed, refused or taken on as an effect.
 
-use std::{sync::Arc, time::Instant};
+use std::{future::ready, sync::Arc, time::Instant};
 
-use bytes::Bytes;
+use futures_util::future::{BoxFuture, Either};
 use http::{Request, Response};
 
 use super::{
-    Authenticated, Gate, Loaded, effect::Effect, notes::Note, precedent, traces, warning::warn, witness::Witness,
+    Authenticated, Gate, Loaded,
+    effect::Effect,
+    judging::{Intake, Judged, is_quick},
+    notes::Note,
+    precedent, traces,
+    warning::warn,
+    witness::Witness,
 };
 use crate::{
     action::{Action, Caller, Unreadable},
-    config::{Limits, Mode},
+    config::Mode,
     decision::{Facts, Permit, Report, Verdict, decide},
     ledger::{self, journal},
-    policy::{Ruling, Treatment},
-    protocol::{Bounds, Code, Dialect, Manner, Plumbing, Presented, Reading, Refusal},
+    policy::{Reason, Ruling, Treatment},
+    protocol::{Code, Dialect, Manner, Refusal},
     telemetry::spans,
     upstream::{Body, Route, Traffic},
 };
-
-/// A request body, read up to the limit.
-pub enum Intake {
-    Whole(Bytes),
-    TooLarge {
-        start: Bytes,
-        rest: Body,
-    },
-    /// Other bodies left it no room.
-    Crowded {
-        start: Bytes,
-        rest: Body,
-    },
-}
-
-impl Intake {
-    fn whole(self, limits: &Limits) -> Result<Bytes, (Body, Unreadable)> {
-        match self {
-            Self::Whole(body) => Ok(body),
-            Self::TooLarge { start, rest } => Err((Body::chain(start, rest), Bounds::too_large(limits.request.body))),
-            Self::Crowded { start, rest } => Err((Body::chain(start, rest), Unreadable::Crowded)),
-        }
-    }
-}
 
 pub(super) type Answered = Result<Response<Body>, Box<Refusal>>;
 
 impl Gate {
     /// Answers a request whose URI is relative to `route`.
-    pub async fn handle(
+    pub fn handle(
         self: &Arc<Self>,
         loaded: Arc<Loaded>,
         route: &Route,
         who: Authenticated,
         request: Request<Intake>,
-    ) -> Response<Body> {
+    ) -> impl Future<Output = Response<Body>> {
+        let request = Box::new(request);
         if spans::is_on() {
             let answer = |request| self.respond(loaded, route, who, request);
-            return Box::pin(traces::traced(&route.upstream, request, answer)).await;
+            return Either::Left(Box::pin(traces::traced(&route.upstream, request, answer)));
         }
-        self.respond(loaded, route, who, request).await
+        Either::Right(self.respond(loaded, route, who, request))
     }
 
+    /// What this keeps across its last wait, each held caller keeps. So the steps before are functions of their own.
     async fn respond(
         self: &Arc<Self>,
         loaded: Arc<Loaded>,
         route: &Route,
         who: Authenticated,
-        request: Request<Intake>,
+        request: Box<Request<Intake>>,
     ) -> Response<Body> {
         // Waits are measured from here, on the runtime's clock.
         let arrived = tokio::time::Instant::now().into_std();
-        let (upstream, shadow) = (&route.upstream.name, loaded.config.mode == Mode::Shadow);
+        let (upstream, limit) = (&route.upstream.name, loaded.config.limits.stored_answer);
         let owner = match self.enter_session(&loaded, &route.upstream, who.caller(), request.headers()) {
             Ok(owner) => owner,
             Err(refusal) => return self.refuse(upstream, &route.upstream.protocol.dialect(), &refusal),
         };
-        let (dialect, answered) = match self.judge(&loaded, route, who.caller().clone(), request).await {
-            Judged::Plumbing(request, plumbing, dialect) => {
-                let answered = Box::pin(self.plumb(route, (who.caller(), &dialect), request, plumbing)).await;
-                (dialect, answered)
-            }
-            Judged::Unreadable(request, why, dialect) => {
-                let report = Report::refusal(why.to_string());
-                let refusal: Box<Refusal> = why.into();
-                let mode = loaded.config.mode;
-                self.count(upstream, &report, mode);
-                if shadow {
-                    self.compare_shadow(upstream, &report, Verdict::Proceed);
-                }
-                let note = Note { mode, answered: Some(refusal.code.name()), about: None };
-                let _counted = self.try_note(upstream, Err(who.caller()), note, Some(&report), self.ledger.now());
-                (
-                    dialect,
-                    if shadow {
-                        Box::pin(self.forward(route, Some(who.caller()), request)).await
-                    } else {
-                        discard(request, refusal)
-                    },
-                )
-            }
-            Judged::Call(action, manner, ruling) => {
-                traces::action(&action);
-                let dialect = manner.dialect.clone();
-                if let Some(policy) = &loaded.config.shadow {
-                    let shown = ruling.as_ref().map(|ruling| ruling.shown().clone()).unwrap_or_default();
-                    self.rehearse(policy, &action, &shown, ruling.as_ref().ok().filter(|_| !shadow));
-                }
-                let concerns = ruling.iter().filter(|_| !shadow).flat_map(|ruling| ruling.concerns.clone()).collect();
-                let limit = loaded.config.limits.stored_answer;
-                let answered = match ruling {
-                    _ if shadow => {
-                        let pausable = (!ruling.is_ok_and(|ruling| is_read(&ruling, &manner))).then(|| who.caller());
-                        Box::pin(self.forward(route, pausable, action.into_request().map(Body::from))).await
-                    }
-                    Err(why) => Err(self.cannot_judge(&action, why)),
-                    Ok(ruling)
-                        if is_read(&ruling, &manner)
-                            && let Some(facts) = self.clear_read(&loaded, &action, &ruling).await
-                            && self.tool_change(&loaded, &action).is_none() =>
-                    {
-                        let witness = Witness::of(self, &loaded, &action, &ruling.rules, &dialect);
-                        let cleared = self.clear(&loaded, action, (&ruling, facts), arrived);
-                        // Boxed, so that a held caller does not carry room for it.
-                        Box::pin(read(route, cleared, witness)).await
-                    }
-                    Ok(ruling) => {
-                        Box::pin(Effect::new(self, loaded, action, manner, ruling, arrived).run(Some(who))).await
-                    }
-                };
-                let answered = answered.map(|response| warn(response, &dialect, concerns, limit));
-                (dialect, answered)
-            }
+        let judged = if is_quick(&request) {
+            self.judge(&loaded, &route.upstream, who.caller().clone(), request)
+        } else {
+            Box::pin(self.judge_aside(&loaded, route, who.caller().clone(), request)).await
         };
-        let response = answered.unwrap_or_else(|refusal| self.refuse(upstream, &dialect, &refusal));
+        let (dialect, concerns, answering) = self.set_out(loaded, route, who, judged, arrived);
+        let response = match answering.await {
+            Ok(response) => warn(response, &dialect, concerns, limit),
+            Err(refusal) => self.refuse(upstream, &dialect, &refusal),
+        };
         self.note_session(upstream, owner, response.headers());
         response
+    }
+
+    /// How to talk to the caller, what to warn it of, and the rest of the request's way.
+    fn set_out<'a>(
+        self: &'a Arc<Self>,
+        loaded: Arc<Loaded>,
+        route: &'a Route,
+        who: Authenticated,
+        judged: Judged,
+        arrived: Instant,
+    ) -> (Dialect, Vec<Reason>, Answering<'a>) {
+        let shadow = loaded.config.mode == Mode::Shadow;
+        let (action, manner, ruling) = match judged {
+            Judged::Call(action, manner, ruling) => (action, manner, ruling),
+            Judged::Plumbing(request, plumbing, dialect) => {
+                let spoken = dialect.clone();
+                let plumb = async move { self.plumb(route, (who.caller(), &spoken), request, plumbing).await };
+                return (dialect, Vec::new(), Box::pin(plumb));
+            }
+            Judged::Unreadable(request, why, dialect) => {
+                let refusal = self.cannot_read(&route.upstream.name, who.caller(), why, loaded.config.mode);
+                let answer = async move {
+                    if shadow {
+                        self.forward(route, Some(who.caller()), request).await
+                    } else {
+                        discard(request, refusal)
+                    }
+                };
+                return (dialect, Vec::new(), Box::pin(answer));
+            }
+        };
+        traces::action(&action);
+        let dialect = manner.dialect.clone();
+        if let Some(policy) = &loaded.config.shadow {
+            let shown = ruling.as_ref().map(|ruling| ruling.shown().clone()).unwrap_or_default();
+            self.rehearse(policy, &action, &shown, ruling.as_ref().ok().filter(|_| !shadow));
+        }
+        let concerns = ruling.iter().filter(|_| !shadow).flat_map(|ruling| ruling.concerns.clone()).collect();
+        let answering: Answering = match ruling {
+            _ if shadow => Box::pin(async move {
+                let pausable = (!ruling.is_ok_and(|ruling| is_read(&ruling, &manner))).then(|| who.caller());
+                self.forward(route, pausable, action.into_request().map(Body::from)).await
+            }),
+            Err(why) => Box::pin(ready(Err(self.cannot_judge(&action, why)))),
+            Ok(ruling) if is_read(&ruling, &manner) && !ruling.questions.is_empty() => Box::pin(async move {
+                let facts = self.clear_read(&loaded, &action, &ruling).await;
+                self.go_on(loaded, route, who, (action, manner, ruling), facts, arrived).await
+            }),
+            Ok(ruling) => {
+                let passes = is_read(&ruling, &manner) && self.may_read(&loaded, &ruling);
+                let facts = passes.then(|| self.facts_of_read(&ruling));
+                self.go_on(loaded, route, who, (action, manner, ruling), facts, arrived)
+            }
+        };
+        (dialect, concerns, answering)
+    }
+
+    /// As a read if there are facts on which it may pass, and otherwise as an effect.
+    fn go_on<'a>(
+        self: &'a Arc<Self>,
+        loaded: Arc<Loaded>,
+        route: &'a Route,
+        who: Authenticated,
+        (action, manner, ruling): (Box<Action>, Manner, Ruling),
+        facts: Option<Facts>,
+        arrived: Instant,
+    ) -> Answering<'a> {
+        match &facts {
+            Some(facts) if self.tool_change(&loaded, &action).is_none() => {
+                let witness = Witness::of(self, &loaded, &action, &ruling.rules, &manner.dialect);
+                let cleared = self.clear(&loaded, action, (&ruling, facts), arrived);
+                match (cleared.map(|permit| permit.into_request().map(Body::from)), witness) {
+                    (Err(refusal), _) => Box::pin(ready(Err(refusal))),
+                    (Ok(request), Some(witness)) => Box::pin(witness.read(request)),
+                    (Ok(request), None) => Box::pin(exchange(route, request, Traffic::Read)),
+                }
+            }
+            _ => Box::pin(Effect::new(self, loaded, action, manner, ruling, arrived).run(Some(who))),
+        }
     }
 
     /// The one place where a refusal becomes a response.
@@ -146,64 +161,16 @@ impl Gate {
         dialect.refuse(refusal).map(Body::from)
     }
 
-    async fn judge(
-        self: &Arc<Self>,
-        loaded: &Arc<Loaded>,
-        route: &Route,
-        caller: Caller,
-        request: Request<Intake>,
-    ) -> Judged {
-        /// Reading more than this would keep the worker's other connections waiting.
-        const QUICK: usize = 256 << 10;
-        let (mut head, intake) = request.into_parts();
-        let (upstream, protocol) = (route.upstream.name.clone(), route.upstream.protocol);
-        let request = match intake.whole(&loaded.config.limits) {
-            Ok(body) => Request::from_parts(head, body),
-            Err((body, why)) => {
-                Presented::take(&mut head.headers);
-                return Judged::Unreadable(Request::from_parts(head, body), why, protocol.dialect());
-            }
-        };
-        let quick = request.body().len() <= QUICK && !request.headers().contains_key(http::header::CONTENT_ENCODING);
-        let judge = move |gate: &Self, loaded @ Loaded { config, .. }: &Loaded| match protocol.read(
-            caller,
-            upstream,
-            request,
-            config.limits.request,
-        ) {
-            Reading::Plumbing(request, plumbing, dialect) => Judged::Plumbing(request, plumbing, dialect),
-            Reading::Unreadable(request, why, dialect) => Judged::Unreadable(request.map(Body::from), why, dialect),
-            Reading::Call(call) => {
-                let shown = match call.presented.show(|text| loaded.verify(text)) {
-                    Ok(shown) => shown,
-                    Err(why) => {
-                        return Judged::Unreadable(call.draft.request.map(Body::from), why, call.manner.dialect);
-                    }
-                };
-                let action = Action::freeze(call.draft, &config.privacy, gate.ledger.identity().secret());
-                let action = Box::new(action.on_behalf_of(shown.requesters()));
-                let ruling = config.enforced.rule_showing(&action, &shown);
-                Judged::Call(action, call.manner, ruling)
-            }
-        };
-        if quick {
-            return judge(self, loaded);
-        }
-        let (gate, loaded, turn) = (self.clone(), loaded.clone(), Box::pin(self.judging.clone().acquire_owned()).await);
-        let judged = tokio::task::spawn_blocking(move || (judge(&gate, &loaded), drop(turn)).0).await;
-        judged.unwrap_or_else(|failure| std::panic::resume_unwind(Box::new(failure)))
-    }
-
     /// Decides on a read, and journals it.
     fn clear(
         &self,
         loaded: &Loaded,
         action: Box<Action>,
-        (ruling, facts): (&Ruling, Facts),
+        (ruling, facts): (&Ruling, &Facts),
         arrived: Instant,
     ) -> Result<Permit, Box<Refusal>> {
         let now = self.ledger.now();
-        let decision = decide(ruling, &facts, &loaded.config.trust, now);
+        let decision = decide(ruling, facts, &loaded.config.trust, now);
         let note = Note { mode: Mode::Enforce, answered: None, about: None };
         // A journal that has stopped for good stops effects only; one that is merely behind can be waited for.
         if let Err(error @ ledger::Error::Journal(journal::Error::Backlog)) =
@@ -229,6 +196,17 @@ impl Gate {
         Ok(response.map(|body| self.see_through(body)))
     }
 
+    fn cannot_read(&self, upstream: &str, caller: &Caller, why: Unreadable, mode: Mode) -> Box<Refusal> {
+        let (report, refusal) = (Report::refusal(why.to_string()), Box::<Refusal>::from(why));
+        self.count(upstream, &report, mode);
+        if mode == Mode::Shadow {
+            self.compare_shadow(upstream, &report, Verdict::Proceed);
+        }
+        let note = Note { mode, answered: Some(refusal.code.name()), about: None };
+        let _counted = self.try_note(upstream, Err(caller), note, Some(&report), self.ledger.now());
+        refusal
+    }
+
     pub(super) fn cannot_judge(&self, action: &Action, why: Unreadable) -> Box<Refusal> {
         let report = Report::refusal(why.to_string());
         let refusal = Box::<Refusal>::from(why).about(action.digest(), None);
@@ -246,14 +224,6 @@ impl From<ledger::Error> for Box<Refusal> {
         // The cause names files, which are not the agent's business.
         tracing::error!(%error, "the ledger failed");
         Refusal::new(Code::Unavailable, "Holdpoint cannot use its ledger; its log says why.")
-    }
-}
-
-async fn read(route: &Route, cleared: Result<Permit, Box<Refusal>>, witness: Option<Box<Witness>>) -> Answered {
-    let request = cleared?.into_request().map(Body::from);
-    match witness {
-        Some(witness) => Box::pin(witness.read(request)).await,
-        None => exchange(route, request, Traffic::Read).await,
     }
 }
 
@@ -282,11 +252,7 @@ pub(super) fn no_permit() -> Box<Refusal> {
     Refusal::new(Code::Blocked, "The decision does not cover this call.")
 }
 
-enum Judged {
-    Call(Box<Action>, Manner, Result<Ruling, Unreadable>),
-    Plumbing(Request<Bytes>, Plumbing, Dialect),
-    Unreadable(Request<Body>, Unreadable, Dialect),
-}
+type Answering<'a> = BoxFuture<'a, Answered>;
 
 pub(super) fn is_read(ruling: &Ruling, manner: &Manner) -> bool {
     spends_nothing(ruling) && (manner.safe || ruling.read_only)

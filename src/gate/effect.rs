@@ -53,7 +53,7 @@ pub(super) struct Effect<'a> {
     /// The waiting case that its action had when it was last looked up.
     cased: Option<Id>,
     /// What was read for the very next step.
-    readings: Option<(Occasion, Readings)>,
+    readings: Option<Box<(Occasion, Readings)>>,
     /// Once the inhibitor has been asked under these rules.
     opinions: Option<Vec<Opinion>>,
     /// The owners who have been told that it is about to be sent.
@@ -64,13 +64,13 @@ enum Step {
     /// A hook has no route: its agent runs the call.
     Send(Box<(Option<Arc<Route>>, Decision, Claim)>),
     Replay(Box<(Earlier, Option<Answer>)>),
-    Refuse(Box<Refusal>, Option<Report>),
+    Refuse(Box<Refusal>, Option<Box<Report>>),
     /// Until this call or case changes, or at most `patience`. The refusal is the answer if the caller cannot wait.
     Wait {
         on: Id,
         patience: Option<Duration>,
         refusal: Box<Refusal>,
-        report: Option<Report>,
+        report: Option<Box<Report>>,
     },
     Read(Occasion),
     /// Ask the inhibitor whatever this leaves open.
@@ -145,7 +145,7 @@ impl<'a> Effect<'a> {
                     }
                 }
                 Step::Read(occasion) => match Box::pin(self.read(occasion, line.as_ref())).await {
-                    Ok(readings) => self.readings = Some((occasion, readings)),
+                    Ok(readings) => self.readings = Some(Box::new((occasion, readings))),
                     Err(refusal) => break (refusal.about(self.action.digest(), self.case), None),
                 },
                 Step::Warn(report) => match Box::pin(gate.warn_owners(&self.action, &report, self.case)).await {
@@ -161,8 +161,11 @@ impl<'a> Effect<'a> {
                 Step::Wait { on, patience, refusal, report } => match &mut watching {
                     Some((watched, changes)) if *watched == on && changes.has_changed().is_ok() => {
                         let _span = traces::hold(&refusal);
+                        // Thousands may wait, so each keeps no spare capacity, and no refusal that its report can give.
+                        self.ruling = self.ruling.clone();
+                        let kept = report.map(|report| Box::new(Report::clone(&report))).ok_or(refusal);
                         if !self.wait(changes, patience, line.as_ref()).await {
-                            break (refusal, report);
+                            break kept.map_or_else(|refusal| (refusal, None), |it| (self.decided(&it), Some(it)));
                         }
                     }
                     // Looking again after subscribing leaves no gap in which a change could be missed.
@@ -173,7 +176,7 @@ impl<'a> Effect<'a> {
         if refusal.case.is_some() {
             gate.ledger.flushed().await?;
         }
-        let report = report.map(Report::without_voices);
+        let report = report.map(|report| report.without_voices());
         gate.note(&self.action, Note::of(&refusal), report.as_ref());
         Err(refusal)
     }
@@ -183,7 +186,7 @@ impl<'a> Effect<'a> {
         let arrived = *self.first_seen.get_or_insert(seen.end);
         seen.facts.continues = seen.interim.is_some();
         seen.facts.heard.add(self.opinions.as_deref().unwrap_or_default(), self.action.confidence());
-        seen.readings = self.readings.as_ref().map(|(_, readings)| readings.clone()).unwrap_or_default();
+        seen.readings = self.readings.as_deref().map(|(_, readings)| readings.clone()).unwrap_or_default();
         seen.readings.policy = Some(self.loaded.config.digest);
         seen.readings.attests = self.loaded.attested(&self.action, &self.ruling);
         self.see_tool(&mut seen);
@@ -207,7 +210,7 @@ impl<'a> Effect<'a> {
     }
 
     fn must_read(&self, occasion: Occasion) -> bool {
-        self.readings.as_ref().is_none_or(|(read, _)| *read != occasion)
+        self.readings.as_deref().is_none_or(|(read, _)| *read != occasion)
             && (occasion.needs_readings(&self.loaded.config.checks, self.query()) || self.looks_at_tool(occasion))
     }
 
@@ -271,7 +274,13 @@ impl<'a> Effect<'a> {
     }
 
     fn refusal(&self, refusal: Box<Refusal>, case: Option<Id>, report: Option<Report>) -> Step {
-        Step::Refuse(refusal.about(self.action.digest(), case), report)
+        Step::Refuse(refusal.about(self.action.digest(), case), report.map(Box::new))
+    }
+
+    fn decided(&self, report: &Report) -> Box<Refusal> {
+        let mut refusal = Refusal::decided(report).about(self.action.digest(), self.case);
+        refusal.cause.extend(self.hint.as_deref());
+        refusal
     }
 
     fn count(&mut self, report: &Report) {

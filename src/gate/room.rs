@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
+use futures_util::FutureExt;
 use http::{Version, header, request::Parts};
 use http_body_util::BodyExt;
 use tokio::{
@@ -56,8 +57,13 @@ impl Room {
             if body.is_end_stream() {
                 break;
             }
-            let until = deadline.unwrap_or_else(|| Instant::now() + SILENCE);
-            let Some(frame) = timeout_at(until, body.frame()).await? else { break };
+            let mut until = || *deadline.get_or_insert_with(|| Instant::now() + SILENCE);
+            // Most bodies come with their head, and need no timer.
+            let frame = match body.frame().now_or_never() {
+                Some(frame) => frame,
+                None => timeout_at(until(), body.frame()).await?,
+            };
+            let Some(frame) = frame else { break };
             // Trailers would reach the tool unjudged, so they go no further.
             let chunk = frame.map_err(Into::into)?.into_data().unwrap_or_default();
             if read.is_empty() && share.is_none() && body.is_end_stream() && chunk.len() <= known {
@@ -65,7 +71,7 @@ impl Room {
             }
             // Each byte buys time, so that a caller cannot keep its share by sending one now and then.
             let bought = Duration::from_secs_f64(chunk.len() as f64 / SLOWEST_BYTES_PER_SECOND);
-            deadline = Some((until + bought).min(Instant::now() + SILENCE));
+            deadline = Some((until() + bought).min(Instant::now() + SILENCE));
             read.extend_from_slice(&chunk);
         }
         let needed = self.units(weight(head, read.len(), limit)) as usize;

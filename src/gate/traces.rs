@@ -19,8 +19,8 @@ use crate::{
 /// Runs `answer` in the span of a call, in its caller's trace.
 pub(super) async fn traced<F: Future<Output = Response<Body>>>(
     upstream: &Upstream,
-    request: Request<Intake>,
-    answer: impl FnOnce(Request<Intake>) -> F,
+    request: Box<Request<Intake>>,
+    answer: impl FnOnce(Box<Request<Intake>>) -> F,
 ) -> Response<Body> {
     let parent = parent(upstream, &request);
     let call = async {

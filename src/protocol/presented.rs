@@ -27,6 +27,9 @@ pub struct Presented {
 impl Presented {
     /// Removes its headers, which are neither judged, journaled nor forwarded.
     pub fn take(headers: &mut HeaderMap) -> Self {
+        if !headers.keys().any(|name| name.as_str().starts_with("holdpoint-")) {
+            return Self::default();
+        }
         let mut take = |name: HeaderName| {
             let values = headers.get_all(&name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()).into());
             let values: Vec<String> = values.collect();

@@ -1,4 +1,4 @@
-//! Accepting connections, with or without TLS, in HTTP/1.1 or HTTP/2.
+//! Accepting connections, with or without TLS.
 
 use std::{
     io,
@@ -7,14 +7,9 @@ use std::{
     time::Duration,
 };
 
-use http::{Request, Response};
-use hyper::{body::Incoming, service::service_fn};
-use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::conn::auto,
-};
+use futures_util::TryFutureExt;
+use http::Response;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
     sync::OwnedSemaphorePermit,
     time::timeout,
@@ -23,7 +18,10 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::BoxError;
 
-use super::Seats;
+use super::{
+    Seats,
+    conversation::{IDLE, Received, converse},
+};
 use crate::{
     gate::Gate,
     protocol::{CertificateNames, Credentials},
@@ -90,7 +88,7 @@ impl Server {
     /// Accepts until `closing` is cancelled; connections then end after their current request.
     pub async fn serve<H, F>(self: Arc<Self>, listener: Listener, seats: Seats, closing: CancellationToken, handler: H)
     where
-        H: Fn(Request<Incoming>, Peer) -> F + Clone + Send + 'static,
+        H: Fn(Received, Peer) -> F + Clone + Send + 'static,
         F: Future<Output = Result<Response<Body>, BoxError>> + Send + 'static,
     {
         let mut tls = None;
@@ -100,7 +98,8 @@ impl Server {
             // Certificates follow reloads, but a listener that began with TLS keeps it.
             tls = self.gate.loaded().config.tls.clone().filter(|_| listener.tls).or(tls);
             let (tls, closing, handler) = (tls.clone(), closing.child_token(), handler.clone());
-            let connection = async move {
+            // Boxed, so that an open connection does not carry room for a handshake.
+            let opening = Box::pin(async move {
                 let stream = TcpStream::from_std(stream)?;
                 stream.set_nodelay(true)?;
                 // A connection that never speaks would otherwise be kept for ever.
@@ -111,13 +110,13 @@ impl Server {
                     ..Peer::default()
                 };
                 let from = |peer: Peer| move |request| handler(request, peer.clone());
-                let Some(tls) = tls else { return converse(stream, closing, from(peer)).await };
+                let Some(tls) = tls else { return Ok(converse(stream, closing, from(peer))) };
                 let stream = Box::pin(timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(stream))).await??;
                 let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
                 peer.credentials.certificate = certificate.and_then(|it| CertificateNames::read(it)).map(Arc::new);
-                Box::pin(converse(stream, closing, from(peer))).await
-            };
-            self.spawn(connection);
+                Ok::<_, BoxError>(converse(stream, closing, from(peer)))
+            });
+            self.spawn(opening.try_flatten());
         }
     }
 
@@ -153,27 +152,3 @@ pub(super) async fn accept(socket: &TcpListener, closing: &CancellationToken) ->
 }
 
 pub(super) const HANDSHAKE: Duration = Duration::from_secs(10);
-/// Longer than clients keep an idle connection, so that they close it first.
-pub(super) const IDLE: Duration = Duration::from_secs(120);
-
-pub(super) async fn converse<F>(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    closing: CancellationToken,
-    handler: impl Fn(Request<Incoming>) -> F + Send + 'static,
-) -> Result<(), BoxError>
-where
-    F: Future<Output = Result<Response<Body>, BoxError>> + Send + 'static,
-{
-    let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE);
-    builder.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE);
-    // Boxed, so that an idle connection does not carry room for a whole call.
-    let service = service_fn(move |request| Box::pin(handler(request)));
-    let mut connection = std::pin::pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
-    tokio::select! {
-        biased;
-        ended = connection.as_mut() => return ended,
-        () = closing.cancelled() => connection.as_mut().graceful_shutdown(),
-    }
-    connection.await
-}

@@ -2,6 +2,7 @@
 
 mod bridge;
 mod callers;
+mod conversation;
 mod forward;
 mod github;
 mod grants;
@@ -10,16 +11,17 @@ mod listener;
 mod post;
 mod reserved;
 mod seats;
+mod watched;
 mod websocket;
 
 use std::sync::Arc;
 
 pub use bridge::{Hello, serve_bridges};
 use bytes::Bytes;
+pub use conversation::Received;
 pub use forward::{Authority, Forward, Network, Opening, Redirection, Tunnel, Visit, read_opening};
 pub use guard::check_host;
 use http::{Request, Response, Uri, uri::PathAndQuery};
-use hyper::body::Incoming;
 pub use listener::{Listener, Peer, Server};
 pub use reserved::{ApiError, receipts_route};
 pub use seats::Seats;
@@ -45,11 +47,7 @@ impl Proxy {
     }
 
     /// Fails only if the request's own body broke off.
-    pub async fn handle(
-        self: Arc<Self>,
-        mut request: Request<Incoming>,
-        peer: Peer,
-    ) -> Result<Response<Body>, BoxError> {
+    pub async fn handle(self: Arc<Self>, mut request: Received, peer: Peer) -> Result<Response<Body>, BoxError> {
         let loaded = self.gate.loaded();
         let refuse = |refusal: Box<Refusal>| Ok(self.gate.refuse("", &Dialect::Http, &refusal));
         if let Err(cause) = check_host(&request, &peer, &loaded.config.hosts) {
@@ -73,7 +71,8 @@ impl Proxy {
                 format!("No upstream is at {path}. There are: {known}."),
             ));
         };
-        admit(&self.gate, loaded, &route, who, request, relative).await
+        *request.uri_mut() = relative;
+        admit(&self.gate, loaded, &route, who, request).await
     }
 
     /// The upstream's name, and the rest of the URI.
@@ -89,24 +88,26 @@ impl Proxy {
     }
 }
 
-pub async fn route_to(router: &axum::Router, request: Request<Incoming>) -> Response<Body> {
-    let Ok(response) = router.clone().oneshot(request).await;
+pub async fn route_to(router: &axum::Router, request: Received) -> Response<Body> {
+    let Ok(response) = router.clone().oneshot(*request).await;
     response.map(|body| Body::stream(Bytes::new(), body))
 }
 
-/// Every way in ends here, so that a call is the same call by each.
+/// Every way in ends here, so that a call is the same call by each. Its URI is relative to `route`.
 async fn admit(
     gate: &Arc<Gate>,
     loaded: Arc<Loaded>,
     route: &Route,
     who: Authenticated,
-    mut request: Request<Incoming>,
-    relative: Uri,
+    mut request: Received,
 ) -> Result<Response<Body>, BoxError> {
-    *request.uri_mut() = relative;
     // To an MCP server a GET is plumbing, which no rule is asked about.
     let socket = websocket::detach(&mut request, route.upstream.protocol == Protocol::Http);
-    let (head, body) = request.into_parts();
-    let intake = loaded.bodies.take_in(&head, body, loaded.config.limits.request.body, loaded.config.wait).await?;
-    Ok(websocket::attach(socket, gate.handle(loaded, route, who, Request::from_parts(head, intake)).await))
+    // The block frees what a held caller need not keep.
+    let request = {
+        let (head, body) = { request }.into_parts();
+        let intake = loaded.bodies.take_in(&head, body, loaded.config.limits.request.body, loaded.config.wait).await?;
+        Request::from_parts(head, intake)
+    };
+    Ok(websocket::attach(socket, gate.handle(loaded, route, who, request).await))
 }

@@ -3,6 +3,7 @@
 mod auth;
 mod body;
 mod http;
+mod joined;
 mod pool;
 pub mod stdio;
 mod workers;
@@ -16,6 +17,7 @@ use ::http::{HeaderValue, Request, Response, header};
 pub use auth::{Echoes, OwnToken};
 pub use body::Body;
 use futures_util::future::BoxFuture;
+pub use joined::Joined;
 pub use workers::Workers;
 
 use crate::config::Upstream;

@@ -16,12 +16,12 @@ use hyper::{
 use hyper_rustls::HttpsConnector;
 use hyper_util::{
     client::legacy::connect::{Connection, HttpConnector},
-    rt::TokioExecutor,
+    rt::{TokioExecutor, TokioIo},
 };
 use parking_lot::Mutex;
 use tower::{BoxError, ServiceExt};
 
-use super::{Body, Failure, Traffic, describe};
+use super::{Body, Failure, Joined, Traffic, describe};
 use crate::config::Upstream;
 
 #[derive(Default)]
@@ -139,7 +139,8 @@ async fn connect(upstream: &Upstream, http2: bool) -> Result<Sender, BoxError> {
         return Ok(Sender::Two(sender));
     }
     // A connection keeps its buffer while it is idle, which after a large answer would be 400 KiB.
-    let (mut sender, connection) = http1::Builder::new().max_buf_size(64 << 10).handshake(stream).await?;
+    let (mut sender, connection) =
+        http1::Builder::new().max_buf_size(64 << 10).handshake(TokioIo::new(Joined(TokioIo::new(stream)))).await?;
     tokio::spawn(connection.with_upgrades());
     sender.ready().await?;
     Ok(Sender::One(sender))

@@ -1,5 +1,11 @@
 //! Cases, their callers, and approvers' orders.
 
+use std::{
+    io::{Read, Write},
+    net::{Shutdown, TcpStream},
+    time::Duration,
+};
+
 use holdpoint::authority::{Order, Verb};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -64,6 +70,38 @@ fn an_abandoned_call_never_fires() {
     gate.restart();
     assert_eq!((gate.upstream.count(), &gate.case(&case)["state"]), (0, &json!("released")));
     refund(&gate).send().ran();
+}
+
+#[test]
+fn nor_does_one_that_other_bytes_followed() {
+    for more in ["\r\n", "GET /api/next HTTP/1.1\r\nhost: localhost\r\n\r\n"] {
+        let gate = Gate::start(PATIENT);
+        let mut caller = TcpStream::connect(gate.addresses().listen.trim_start_matches("http://")).unwrap();
+        let request = format!("POST /api/refunds HTTP/1.1\r\nhost: localhost\r\ncontent-length: 2\r\n\r\n{{}}{more}");
+        caller.write_all(request.as_bytes()).unwrap();
+        wait_until("the case", || !gate.open_cases().is_empty());
+        caller.shutdown(Shutdown::Write).unwrap();
+        caller.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+        assert_eq!(caller.read(&mut [0]).unwrap(), 0);
+        assert_eq!(gate.approve("oncall", &gate.only_case()).is(200).json()["state"], "released");
+        assert_eq!(gate.upstream.count(), 0);
+    }
+}
+
+#[test]
+fn calls_that_are_pipelined_behind_a_held_one_are_answered_after_it() {
+    let gate =
+        Gate::start("wait: 30s\nrules: [{ name: all, then: allow }, { name: h, match: { path: /h }, then: hold }]");
+    let mut caller = TcpStream::connect(gate.addresses().listen.trim_start_matches("http://")).unwrap();
+    caller.write_all(b"POST /api/h HTTP/1.1\r\nhost: localhost\r\ncontent-length: 0\r\n\r\n").unwrap();
+    wait_until("the case", || !gate.open_cases().is_empty());
+    let body = "0123456789".repeat(8000);
+    let next = "POST /api/next HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\ncontent-length: 80000\r\n\r\n";
+    caller.write_all([next, &body].concat().as_bytes()).unwrap();
+    gate.approve("oncall", &gate.only_case()).is(200);
+    caller.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+    assert_eq!(std::io::read_to_string(caller).unwrap().matches("HTTP/1.1 200").count(), 2);
+    assert_eq!(gate.upstream.requests()[1].body(), body.as_bytes());
 }
 
 #[test]

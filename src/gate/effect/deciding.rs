@@ -69,15 +69,14 @@ impl Effect<'_> {
         }
         let report = decision.into_report();
         self.count(&report);
-        let mut refusal = Refusal::decided(&report).about(self.action.digest(), self.case);
-        refusal.cause.extend(self.hint.as_deref());
+        let refusal = self.decided(&report);
         Ok(match self.case.filter(|_| report.decision != Verdict::Block && withheld != Some(Withheld::Recommended)) {
             Some(on) => {
                 self.gate.collect(on, &self.action, &report);
                 let patience = report.changes_at.map(|at| at.duration_since(seen.now).try_into().unwrap_or_default());
-                Step::Wait { on, patience, refusal, report: Some(report) }
+                Step::Wait { on, patience, refusal, report: Some(Box::new(report)) }
             }
-            None => Step::Refuse(refusal, Some(report)),
+            None => Step::Refuse(refusal, Some(Box::new(report))),
         })
     }
 

@@ -31,7 +31,7 @@ impl Effect<'_> {
             // The change that this call has just found may have ended its case before it could look again.
             self.case = self.case.or(before);
         }
-        if matches!(self.readings, Some((Occasion::Dispatch, _))) && self.looks_at_tool(Occasion::Dispatch) {
+        if matches!(self.readings.as_deref(), Some((Occasion::Dispatch, _))) && self.looks_at_tool(Occasion::Dispatch) {
             // A server may also go from one pinned definition to another.
             seen.facts.pinning.outdated |= case.is_some_and(|case| case.tool != seen.readings.tool);
         }
@@ -46,10 +46,10 @@ impl Effect<'_> {
         }
         let report = self.ended_case()?.unwrap_or(report);
         self.count(&report);
-        let refusal = Refusal::decided(&report).about(self.action.digest(), self.case);
+        let refusal = self.decided(&report);
         Ok(match seen.facts.pinning.change.filter(|_| self.case.is_none()) {
-            Some(on) => Step::Wait { on, patience: None, refusal, report: Some(report) },
-            None => Step::Refuse(refusal, Some(report)),
+            Some(on) => Step::Wait { on, patience: None, refusal, report: Some(Box::new(report)) },
+            None => Step::Refuse(refusal, Some(Box::new(report))),
         })
     }
 }

@@ -15,7 +15,7 @@ use std::{net::SocketAddr, sync::Arc};
 pub use authority::Authority;
 pub use capture::{Network, Redirection};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
-use hyper::{body::Incoming, ext::ReasonPhrase};
+use hyper::ext::ReasonPhrase;
 use hyper_util::rt::TokioIo;
 use parking_lot::RwLock;
 use tokio::{net::TcpStream, sync::OnceCell};
@@ -23,7 +23,7 @@ use tower::BoxError;
 pub use tunnel::{Opening, Tunnel, Visit, read_opening};
 
 use super::{
-    Peer, Proxy, Server, admit,
+    Peer, Proxy, Received, Server, admit,
     guard::{check_origin, values},
 };
 use crate::{
@@ -58,7 +58,7 @@ impl Forward {
     }
 
     /// Fails only if the request's own body broke off.
-    pub async fn handle(self: Arc<Self>, request: Request<Incoming>, peer: Peer) -> Result<Response<Body>, BoxError> {
+    pub async fn handle(self: Arc<Self>, request: Received, peer: Peer) -> Result<Response<Body>, BoxError> {
         let (uri, connect) = (request.uri(), request.method() == Method::CONNECT);
         let authority = uri.authority().map_or("", |authority| authority.as_str());
         let target = if connect { Endpoint::parse(authority, None) } else { Endpoint::of_url(uri) };
@@ -82,7 +82,7 @@ impl Forward {
             Err(refusal) => return Ok(self.answer(&refusal)),
         };
         self.server.clone().track(async move {
-            let stream = TokioIo::new(hyper::upgrade::on(request).await?);
+            let stream = TokioIo::new(hyper::upgrade::on(*request).await?);
             self.carry(stream, visit, tunnel).await
         });
         Ok(Response::default())
@@ -91,7 +91,7 @@ impl Forward {
     /// Answers one request for `target`, whether it came in absolute form or inside a tunnel.
     async fn request(
         &self,
-        request: Request<Incoming>,
+        mut request: Received,
         target: &Endpoint,
         secure: bool,
         peer: Peer,
@@ -111,7 +111,7 @@ impl Forward {
         }
         let Some(upstreams) = loaded.config.endpoints.get(target) else {
             return Ok(match Box::pin(self.reach(&loaded, caller, &peer, target, &summary(&request))).await {
-                Ok(stream) => Box::pin(self.relay(stream, request, target, secure)).await,
+                Ok(stream) => Box::pin(self.relay(stream, *request, target, secure)).await,
                 Err(refusal) => self.answer(&refusal),
             });
         };
@@ -121,7 +121,8 @@ impl Forward {
         let refusal = match placed.and_then(|()| routing::place(upstreams, request.uri())) {
             Ok(Some((upstream, relative))) => {
                 let route = loaded.route(&upstream.name).cloned().ok_or("an upstream has no route")?;
-                return admit(&self.gate, loaded, &route, who, request, relative).await;
+                *request.uri_mut() = relative;
+                return admit(&self.gate, loaded, &route, who, request).await;
             }
             Ok(None) => {
                 let bases: Vec<_> = upstreams.iter().map(|upstream| upstream.url.path()).collect();
@@ -135,7 +136,7 @@ impl Forward {
         if loaded.config.mode == Mode::Enforce {
             return Ok(self.answer(&refusal));
         }
-        Ok(Box::pin(self.relay_beside(&upstreams[0], request)).await)
+        Ok(Box::pin(self.relay_beside(&upstreams[0], *request)).await)
     }
 
     /// Decides on a host that is no upstream's, and connects to it.

@@ -9,10 +9,11 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tower::BoxError;
 
-use super::{Forward, dial, tunnel::Stream};
+use super::{Forward, dial};
 use crate::{
     config::{Endpoint, Upstream, client_tls},
     protocol::{Code, Presented, Protocol, Refusal, strip_hop_by_hop},
+    proxy::watched::Stream,
     proxy::websocket,
     upstream::{Body, Failure, Route, Traffic, WebSocket, describe},
 };

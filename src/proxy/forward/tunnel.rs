@@ -1,10 +1,10 @@
 //! A connection whose destination is known: opened if that is an upstream's, and otherwise passed on.
 
-use std::{io::Cursor, pin::Pin, sync::Arc};
+use std::{io::Cursor, sync::Arc};
 
 use rustls::{ServerConfig, server::Acceptor};
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, copy_bidirectional_with_sizes, join, split},
+    io::{AsyncReadExt, copy_bidirectional_with_sizes, join, split},
     net::TcpStream,
     time::timeout,
 };
@@ -18,15 +18,10 @@ use crate::{
     protocol::{Code, Refusal},
     proxy::{
         Peer,
-        listener::{IDLE, converse},
+        conversation::{Conversation, IDLE, converse},
+        watched::Stream,
     },
 };
-
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
-
-pub(super) type Conversation = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>>;
 
 /// Who is on a connection, and where it is meant to go.
 pub struct Visit {
@@ -64,11 +59,11 @@ impl Forward {
     pub async fn carry(self: Arc<Self>, agent: impl Stream, visit: Visit, tunnel: Tunnel) -> Result<(), BoxError> {
         let server = match tunnel {
             Tunnel::Passed(host) => return self.pass(agent, host, visit).await,
-            Tunnel::Opened(None) => return self.serve(Box::new(agent), visit, false).await,
+            Tunnel::Opened(None) => return self.serve(agent, visit, false).await,
             Tunnel::Opened(Some(server)) => server,
         };
         let stream = self.handshake(agent, server, &visit).await?;
-        self.serve(Box::new(stream), visit, true).await
+        self.serve(stream, visit, true).await
     }
 
     /// Stands in for `host`, with a certificate from the local authority.
@@ -97,13 +92,13 @@ impl Forward {
         self.gate.stopping().run_until_cancelled(Box::pin(timeout(IDLE, handshake))).await.ok_or("closing")??
     }
 
-    fn serve(self: Arc<Self>, agent: Box<dyn Stream>, visit: Visit, secure: bool) -> Conversation {
+    fn serve(self: Arc<Self>, agent: impl Stream, visit: Visit, secure: bool) -> Conversation {
         let (closing, visit) = (self.gate.stopping().child_token(), Arc::new(visit));
         let handler = move |request| {
             let (forward, visit) = (self.clone(), visit.clone());
             async move { forward.request(request, &visit.target, secure, visit.peer.clone()).await }
         };
-        Box::pin(converse(agent, closing, handler))
+        converse(agent, closing, handler)
     }
 
     async fn pass(self: Arc<Self>, mut agent: impl Stream, mut host: TcpStream, visit: Visit) -> Result<(), BoxError> {
@@ -126,7 +121,7 @@ impl Forward {
             Ok(Opening::Http) => {
                 // Each request can name another host, so each is read.
                 drop(host);
-                return self.serve(Box::new(agent), visit, false).await;
+                return self.serve(agent, visit, false).await;
             }
             Ok(Opening::Other) => {}
             Err(error) => return Err(self.unreadable(&visit, &error)),

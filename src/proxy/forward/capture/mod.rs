@@ -9,15 +9,14 @@ mod socket;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use http::{HeaderValue, Request, Version, header};
-use hyper::body::Incoming;
+use http::{HeaderValue, Version, header};
 pub use rules::{Network, Redirection};
 use tokio::{net::TcpStream, time::timeout};
 use tower::BoxError;
 
 use super::{
     Forward, Tunnel, Visit, dial,
-    tunnel::{Conversation, Opening, Stream, read_opening, replay},
+    tunnel::{Opening, read_opening, replay},
 };
 use crate::{
     action::excerpt,
@@ -25,8 +24,10 @@ use crate::{
     protocol::{Credentials, Refusal},
     proxy::{
         Peer,
+        conversation::{Conversation, IDLE, Received, converse},
         guard::values,
-        listener::{HANDSHAKE, IDLE, converse},
+        listener::HANDSHAKE,
+        watched::Stream,
     },
 };
 
@@ -127,7 +128,7 @@ impl Forward {
     /// Hosts can share an address, and so a connection: each request goes where its own `Host` says.
     fn serve_by_host(self: Arc<Self>, agent: impl Stream, peer: Peer, original: SocketAddr) -> Conversation {
         let closing = self.gate.stopping().child_token();
-        let handler = move |request: Request<Incoming>| {
+        let handler = move |request: Received| {
             let name = request.uri().authority().map(|it| it.as_str()).or(values(&request, header::HOST).next());
             // A `Host` that is malformed or has another port then disagrees with the target, and is refused.
             let host = name.and_then(|name| Endpoint::parse(name, Some(original.port())));
@@ -135,14 +136,14 @@ impl Forward {
             let (forward, peer) = (self.clone(), peer.clone());
             async move { forward.request(request, &target, false, peer).await }
         };
-        Box::pin(converse(agent, closing, handler))
+        converse(agent, closing, handler)
     }
 
     /// Answers with the refusal and closes, so that the next try is decided afresh.
     fn turn_away(self: Arc<Self>, agent: impl Stream, refusal: Box<Refusal>) -> Conversation {
         let closing = self.gate.stopping().child_token();
         let answered = closing.clone();
-        let handler = move |request: Request<Incoming>| {
+        let handler = move |request: Received| {
             let mut response = self.answer(&refusal);
             if request.version() < Version::HTTP_2 {
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -150,7 +151,7 @@ impl Forward {
             answered.cancel();
             async { Ok(response) }
         };
-        let conversation: Conversation = Box::pin(converse(agent, closing, handler));
+        let conversation = converse(agent, closing, handler);
         Box::pin(async { timeout(IDLE, conversation).await? })
     }
 }
