@@ -118,7 +118,9 @@ impl Input {
 
     fn read(&self) -> anyhow::Result<Vec<u8>> {
         let path = if self.file == Path::new("-") { Path::new("/dev/stdin") } else { &self.file };
-        Ok(read_text(path).with_context(|| format!("cannot read {}", self.file.display()))?.into())
+        let text = read_text(path).with_context(|| format!("cannot read {}", self.file.display()))?;
+        ensure!(!text.trim().is_empty(), "{} is empty: for no evidence at all, write `[]`", path.display());
+        Ok(text.into())
     }
 
     fn options(&self, from_file: Options) -> anyhow::Result<Options> {

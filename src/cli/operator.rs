@@ -69,7 +69,15 @@ impl GateArg {
 
     pub fn connect(&self) -> anyhow::Result<Operator> {
         let (url, token) = match (&self.admin, &self.token_file) {
-            (Some(url), Some(file)) => (url.clone(), read(file)?),
+            (Some(url), Some(file)) => {
+                let token = read(file)?;
+                ensure!(
+                    !token.trim().is_empty(),
+                    "{} is empty: copy admin.token from the gate's data_dir",
+                    file.display()
+                );
+                (url.clone(), token)
+            }
             (Some(url), None) => {
                 let token = env::var("HOLDPOINT_ADMIN_TOKEN").ok().filter(|token| !token.trim().is_empty());
                 (url.clone(), token.context("--admin needs the gate's token: $HOLDPOINT_ADMIN_TOKEN or --token-file")?)

@@ -14,7 +14,7 @@ use crate::admin::Addresses;
 /// Stop the gate, if it is running
 ///
 /// It finishes the sends that are under way and keeps held calls for the next start; this command waits for that. The
-/// next command that needs the gate starts it again.
+/// next `hook`, `mcp`, `run` or `doctor` starts it again.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]

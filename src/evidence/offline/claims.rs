@@ -6,7 +6,10 @@ use serde_json::{Value, value::RawValue};
 use unicode_normalization::UnicodeNormalization;
 
 use super::Options;
-use crate::evidence::{CLOCK_SKEW, json};
+use crate::{
+    action::excerpt,
+    evidence::{CLOCK_SKEW, json},
+};
 
 /// One unsigned statement. Nothing vouches for any of its fields.
 #[derive(Debug, Clone, Default, PartialEq, PartialOrd)]
@@ -48,11 +51,10 @@ pub fn read_claims(text: &[u8], now: Timestamp) -> Result<(Vec<Claim>, Options),
     };
     let mut options = Options::default();
     if let [only] = items[..] {
-        let set: Set = serde_json::from_str(only.get()).map_err(|error| malformed(only, error.to_string()))?;
+        let set: Set = parse(only).map_err(|why| malformed(only, why))?;
         (items, options) = (set.claims.unwrap_or(items), set.options);
     }
-    let claim =
-        |item: &RawValue| serde_json::from_str::<Entry>(item.get()).map_err(|error| error.to_string())?.claim(now);
+    let claim = |item: &RawValue| parse::<Entry>(item)?.claim(now);
     let claims = items.into_iter().map(|item| claim(item).map_err(|why| malformed(item, why)));
     Ok((claims.collect::<Result<_, _>>()?, options))
 }
@@ -115,6 +117,16 @@ impl Entry {
             age: attest.observed_at_age_s.and_then(text).map(seconds).transpose()?.or(dated),
         })
     }
+}
+
+/// The error names the key at fault.
+fn parse<'a, T: Deserialize<'a>>(item: &'a RawValue) -> Result<T, String> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(item.get())).map_err(|error| {
+        match error.path().iter().next() {
+            Some(_) => format!("in {}, {}", excerpt(&error.path().to_string()), error.inner()),
+            None => error.inner().to_string(),
+        }
+    })
 }
 
 /// An accent can be saved in two ways, which must not make two origins of one.
