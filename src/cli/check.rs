@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::{ConfigArg, JsonArg, say, say_json, terminal::count, visible};
+use super::{ConfigArg, JsonArg, note, say, say_json, terminal::count, visible};
 use crate::{
     config::{Config, Mode},
     policy::Rule,
@@ -13,7 +13,8 @@ use crate::{
 /// Check the configuration without starting the gate
 ///
 /// Reads the file with every key and certificate that it names, exactly as `serve` does. A fault is reported with its
-/// line and a suggestion, and the exit status is 2. Nothing is written, and no upstream is contacted.
+/// line and a suggestion, and the exit status is 2. A rule that probably misses what it is meant to stop gets a note.
+/// Nothing is written, and no upstream is contacted.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -40,10 +41,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         say_json(&json!({
             "digest": config.digest, "mode": config.mode, "upstreams": upstreams, "issuers": issuers,
             "approvers": approvers, "rules": rules, "shadow_rules": shadow_rules,
-            "collectors": config.collectors.len(),
+            "collectors": config.collectors.len(), "notes": config.notes,
         }))?;
         return Ok(ExitCode::SUCCESS);
     }
+    show_notes(&config);
     let counts = [(upstreams, "upstream"), (rules, "rule"), (issuers, "issuer"), (approvers, "approver")]
         .map(|(number, noun)| count(number, noun));
     say(format_args!("{} is valid: {}.", visible(&config.path.to_string_lossy()), counts.join(", ")))?;
@@ -65,4 +67,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Mode::Enforce => {}
     }
     Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn show_notes(config: &Config) {
+    config.notes.iter().for_each(|text| note(format_args!("note: {}", visible(text))));
 }

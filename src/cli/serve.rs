@@ -63,6 +63,7 @@ async fn serve(config: Config, streamed: Streamed) -> anyhow::Result<ExitCode> {
     if config.mode == Mode::Shadow {
         tracing::warn!("shadow mode: every call is forwarded, whatever the rules say");
     }
+    config.notes.iter().for_each(|note| tracing::warn!("{note}"));
     let data_dir = config.data_dir.clone();
     let running = Running::start(config)?;
     // Reading the rules and the journal leaves much garbage, which an idle gate would never give back.
@@ -76,7 +77,10 @@ async fn serve(config: Config, streamed: Streamed) -> anyhow::Result<ExitCode> {
     tracing::info!(listen = addresses.listen, admin = addresses.admin, "ready");
     loop {
         tokio::select! {
-            _ = hangup.recv() => gate.reload(),
+            _ = hangup.recv() => {
+                let gate = gate.clone();
+                tokio::task::spawn_blocking(move || gate.reload()).await?;
+            }
             () = told_to_stop() => break,
             () = gate.stopping().cancelled() => break,
         }

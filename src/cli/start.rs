@@ -10,8 +10,8 @@ use super::{
 
 /// Run the gate in the background, unless it is running
 ///
-/// Commands that need the gate do this by themselves. The gate outlives the terminal, logs to gate.log in data_dir, and
-/// runs until `holdpoint stop`.
+/// `hook`, `mcp`, `run` and `doctor` do this by themselves. The gate outlives the terminal, logs to gate.log in
+/// data_dir, and runs until `holdpoint stop`.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -25,6 +25,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         local_gate::launch(&args.config)?;
     } else {
         let LocalGate { addresses, data_dir } = LocalGate::find_or_start(&args.config, LocalGate::PATIENCE)?;
+        args.config.load().iter().for_each(super::check::show_notes);
         let (pid, listen, data_dir) = (addresses.pid, addresses.listen, visible(&data_dir.to_string_lossy()));
         say(format_args!("The gate on {data_dir} is running at {listen}, as process {pid}."))?;
     }

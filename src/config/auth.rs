@@ -106,7 +106,11 @@ pub(super) fn check(keys: &At<AuthKeys>, source: &Source) -> Result<Auth, Proble
         Ok(header)
     });
     let username = keys.username.as_ref().map(|name| name.value.clone());
-    Ok(Auth { header: header.transpose()?.unwrap_or(header::AUTHORIZATION), username, token })
+    let header = header.transpose()?.unwrap_or(header::AUTHORIZATION);
+    if header == header::AUTHORIZATION && username.is_none() {
+        Credential::check_bearer(&keys.token_file, source)?;
+    }
+    Ok(Auth { header, username, token })
 }
 
 fn check_oauth(keys: &At<OAuthKeys>, source: &Source) -> Result<OAuth, Problem> {

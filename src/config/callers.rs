@@ -146,7 +146,7 @@ impl TokenFile {
     }
 
     pub(super) fn check(file: &At<String>, source: &Source) -> Result<(Self, Vec<String>), Problem> {
-        let checked = Self(source.resolve(file));
+        let checked = Self(source.resolve(file)?);
         match checked.tokens() {
             Ok(tokens) => Ok((checked, tokens)),
             // A caller that loads the configuration, as `holdpoint run` does, should not be able to read the others'.

@@ -61,5 +61,5 @@ pub(super) fn check(
     for ip in Capture::ADDRESSES {
         listeners.take(&port.with((ip, *port).into()), "capture")?;
     }
-    Ok(Capture { port: *port, ca_bundle: section.ca_bundle.as_ref().map(|file| source.resolve(file)) })
+    Ok(Capture { port: *port, ca_bundle: section.ca_bundle.as_ref().map(|file| source.resolve(file)).transpose()? })
 }

@@ -144,7 +144,7 @@ impl Project {
 
     /// A root that the gate cannot see is fine: its tools may be elsewhere.
     fn root(&self, source: &Source) -> Result<String, Problem> {
-        let root = source.resolve(self.root.as_ref().map_or(".", |root| root));
+        let root = source.resolve_or(self.root.as_ref(), ".")?;
         let root = root.canonicalize().or_else(|_| std::path::absolute(&root)).map_err(|error| Problem {
             at: serde_saphyr::Location::UNKNOWN,
             message: format!("cannot tell where the project's root is: {error}"),

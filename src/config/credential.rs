@@ -39,9 +39,22 @@ impl Credential {
 
     /// A header's value that debug output and HTTP/2's compression leave alone.
     pub fn header(scheme: &str, secret: &str) -> Result<HeaderValue, &'static str> {
+        if scheme == "Bearer " && has_scheme(secret) {
+            return Err(HAS_SCHEME);
+        }
         let mut value = HeaderValue::try_from([scheme, secret].concat()).map_err(|_| "its token is not one line")?;
         value.set_sensitive(true);
         Ok(value)
+    }
+
+    /// For a token that will be sent after `Bearer`.
+    pub(super) fn check_bearer(file: &Optional<String>, source: &Source) -> Result<(), Problem> {
+        match &**file {
+            Some(file) if Self::File(source.resolve(file)?).reveal().is_ok_and(|token| has_scheme(&token)) => {
+                file.refuse(HAS_SCHEME)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// No message quotes the value, which may be the secret itself.
@@ -52,10 +65,14 @@ impl Credential {
     ) -> Result<Option<Self>, Problem> {
         match (&**file, &**variable) {
             (Some(_), Some(variable)) => variable.refuse("give a file or a variable, not both"),
-            (Some(file), None) => match Self::File(source.resolve(file)) {
-                credential if credential.reveal().is_ok() => Ok(Some(credential)),
-                _ => file.refuse("cannot read the secret: give the path of a text file, relative to this one"),
-            },
+            (Some(file), None) => {
+                let credential = Self::File(source.resolve(file)?);
+                let advice = "give the path of a text file that holds it, relative to this one";
+                credential
+                    .reveal()
+                    .map_err(|why| file.problem(format!("cannot read the secret, since {why}: {advice}")))?;
+                Ok(Some(credential))
+            }
             (None, Some(variable)) => {
                 let name = variable_name(variable)?;
                 source.secret_variables.borrow_mut().insert(name.clone());
@@ -64,6 +81,13 @@ impl Credential {
             (None, None) => Ok(None),
         }
     }
+}
+
+const HAS_SCHEME: &str = "its token starts with a word such as `Bearer`, which Holdpoint adds: keep the token alone";
+
+fn has_scheme(token: &str) -> bool {
+    let schemes = ["bearer", "basic", "token", "authorization:"];
+    token.split_once([' ', '\t']).is_some_and(|(word, _)| schemes.iter().any(|it| word.eq_ignore_ascii_case(it)))
 }
 
 pub(super) fn variable_name(name: &At<String>) -> Result<String, Problem> {

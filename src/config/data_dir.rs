@@ -4,21 +4,21 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{Config, Error, Source, read_text};
+use super::{Config, Error, Source, read_text, yaml::At};
 
 impl Config {
     /// Reads `data_dir` alone, so that a fault elsewhere in the file does not lock operators out of a running gate.
     pub fn read_data_dir(path: &Path) -> Result<PathBuf, Error> {
         let source = Source::open(path)?;
         let Only { data_dir } = source.parse().or_else(|error| from_its_line(path).ok_or(error))?;
-        Ok(source.resolve(data_dir.as_deref().unwrap_or("data")))
+        source.resolve_or(data_dir.as_ref(), "data").map_err(|problem| source.blame(problem))
     }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Only {
-    data_dir: Option<String>,
+    data_dir: Option<At<String>>,
 }
 
 /// For a file that is not even YAML at the moment.

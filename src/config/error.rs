@@ -60,6 +60,9 @@ impl From<Yaml> for Problem {
         let cause = error.original_error();
         let plain = || UserMessageFormatter.format_message(cause);
         let message = match cause {
+            Yaml::SerdeUnknownField { field, .. } if field.starts_with('/') => {
+                format!("unknown key {}: write several paths as `[/a, /b]`", excerpt(field))
+            }
             Yaml::SerdeUnknownField { field, expected, .. } => unknown("key", field, expected),
             Yaml::SerdeUnknownVariant { variant, .. } if variant == "~" => NO_VALUE.into(),
             Yaml::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected),

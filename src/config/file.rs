@@ -110,7 +110,7 @@ impl File {
                 name.value
             ));
         }
-        let data_dir = source.resolve(self.data_dir.as_ref().map_or("data", |folder| folder));
+        let data_dir = source.resolve_or(self.data_dir.as_ref(), "data")?;
         let sheets = include::gather(self.rules, &self.include, source, &upstreams)?;
         let mut checks = rules::witnesses(&sheets, &mut trust)?;
         trust.issuers = freshness::apply(&self.freshness, trust.issuers)?;
@@ -171,6 +171,7 @@ impl File {
             passthrough: Passthrough::check(&self.passthrough.items(source))?,
             capture,
             secret_variables: source.secret_variables.take(),
+            notes: source.notes.take(),
             upstreams,
             trust,
             logins,

@@ -1,6 +1,6 @@
 //! The globs of `match.file`.
 
-use std::{env, path};
+use std::path;
 
 use super::Source;
 use crate::{action::normalised, policy::Pattern};
@@ -26,10 +26,7 @@ pub(super) fn patterns(text: &str, source: &Source, data_dir: &path::Path) -> Re
     let plain = &text[..text.find(['*', '?', '[', '{', '\\']).unwrap_or(text.len())];
     let (folder, glob) =
         text.split_at(if plain == text { text.len() } else { plain.rfind('/').map_or(0, |at| at + 1) });
-    match folder.strip_prefix("~/").or((folder == "~").then_some("")) {
-        Some(folder) => below(&env::home_dir().ok_or("`~` needs $HOME: write the whole path")?.join(folder), glob),
-        None => below(&source.resolve(folder), glob),
-    }
+    below(&source.expand(folder)?, glob)
 }
 
 fn below(folder: &path::Path, glob: &str) -> Result<Vec<Pattern>, String> {

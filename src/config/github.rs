@@ -98,6 +98,7 @@ impl At<Section> {
         let url = self.api.as_ref().cloned().unwrap_or_else(|| self.with("https://api.github.com".into()));
         let api = Upstream { name: UPSTREAM.into(), ..upstreams::unnamed(&url, &self.tls, source)? };
         let token = Credential::from_keys(&self.token_file, &self.token_env, source)?;
+        Credential::check_bearer(&self.token_file, source)?;
         let auth = match (token, &*self.app_id, &*self.app_key) {
             (token, None, None) => token.map_or(Auth::Anonymous, Auth::Token),
             (None, Some(id), Some(key)) => Auth::App { id: id.as_name()?.into(), key: Box::new(rsa_key(key, source)?) },

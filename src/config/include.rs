@@ -88,10 +88,15 @@ pub(super) fn gather(
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Included {
-    #[serde(deserialize_with = "section")]
-    include: Vec<At<Include>>,
-    #[serde(deserialize_with = "section")]
-    rules: Vec<Rule>,
+    #[serde(deserialize_with = "given")]
+    include: Option<Vec<At<Include>>>,
+    #[serde(deserialize_with = "given")]
+    rules: Option<Vec<Rule>>,
+}
+
+/// Tells a section without entries from no section.
+fn given<'de, T: Default + Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    section(deserializer).map(Some)
 }
 
 struct Reader<'a> {
@@ -118,7 +123,7 @@ impl Reader<'_> {
         };
         let source = match (&*options.pack, &*options.file) {
             (Some(pack), None) => parent.beside(format!("pack {}", pack.value).into(), text_of(pack)?),
-            (None, Some(file)) => parent.beside(parent.resolve(file), &parent.read(file)?),
+            (None, Some(file)) => parent.beside(parent.resolve(file)?, &parent.read(file)?),
             _ => return entry.refuse("give one of `pack` and `file`"),
         };
         let mut sheets = self.read(entry, source)?;
@@ -146,6 +151,13 @@ impl Reader<'_> {
             ));
         }
         let Included { include, rules } = source.parse().map_err(|error| entry.problem(format!("in {error}")))?;
+        // Editors empty a file before they write it.
+        if include.is_none() && rules.is_none() {
+            let file = source.path().display();
+            return entry
+                .refuse(format!("{file} has neither `rules` nor `include`: write `rules: []` if that is meant"));
+        }
+        let (include, rules) = (include.unwrap_or_default(), rules.unwrap_or_default());
         self.within.push(path);
         let inner = include.iter().map(|inner| self.include(inner, &source)).collect::<Result<Vec<_>, _>>();
         let inner = inner.map_err(|problem| entry.problem(format!("in {}", source.blame(problem))))?;

@@ -105,6 +105,7 @@ impl Section {
         if self.model.trim().is_empty() {
             return self.model.refuse("give the name under which the endpoint serves the model");
         }
+        Credential::check_bearer(&self.token_file, source)?;
         let base = self.url.trim_end_matches('/').trim_end_matches("/chat/completions");
         Ok(Inhibitor {
             server: Arc::new(upstreams::unnamed(&self.url.with(base.into()), &self.tls, source)?),

@@ -86,6 +86,8 @@ pub struct Config {
     pub files: Vec<PathBuf>,
     /// Of those files' contents; it changes whenever a reload would change anything.
     pub digest: Digest,
+    /// What is valid in them, but probably not meant, each with its file and line.
+    pub notes: Vec<String>,
     pub listen: SocketAddr,
     pub admin: SocketAddr,
     /// For every listener.
@@ -178,12 +180,25 @@ pub struct Upstream {
 impl Config {
     /// Reads and checks the file, with the keys and certificates that it names.
     pub fn load(path: &Path) -> Result<Self, Error> {
-        let source = Source::open(path)?;
-        source.parse::<file::File>()?.check(&source).map_err(|problem| source.blame(problem))
+        Self::read(&Source::open(path)?)
+    }
+
+    /// Reads its file again, and refuses one that has been emptied, as editors do before they write.
+    pub fn reload(&self) -> Result<Self, Error> {
+        let source = Source::open(&self.path)?;
+        if source.is_blank() && source.files().1 != self.digest {
+            let message = "the file is empty: write `rules: []` in it to block every call".into();
+            return Err(Error { file: self.path.clone(), position: None, message });
+        }
+        Self::read(&source)
     }
 
     /// The file's JSON Schema, for editors.
     pub fn schema() -> schemars::Schema {
         schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<file::File>()
+    }
+
+    fn read(source: &Source) -> Result<Self, Error> {
+        source.parse::<file::File>()?.check(source).map_err(|problem| source.blame(problem))
     }
 }

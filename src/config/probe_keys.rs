@@ -178,13 +178,14 @@ impl Keys<'_> {
                  read that",
             );
         }
-        let folder = std::path::absolute(source.resolve(".")).map_err(|error| program.problem(error.to_string()))?;
+        let absolute = |path| std::path::absolute(path).map_err(|error| program.problem(error.to_string()));
+        let folder = absolute(source.relative("."))?;
         let sha256 = self.sha256.as_ref().map(|hash| match const_hex::decode_to_array(hash.trim()) {
             Ok(_) if !program.contains('/') => program.refuse("with `sha256`, give the program's path"),
             decoded => decoded.map_err(|_| hash.problem("a SHA-256 is 64 hexadecimal digits, as `sha256sum` prints")),
         });
         Ok(Command {
-            program: if program.contains('/') { folder.join(&**program) } else { program.as_str().into() },
+            program: if program.contains('/') { absolute(source.resolve(program)?)? } else { program.as_str().into() },
             arguments: arguments.iter().map(template).collect::<Result<_, _>>()?,
             env: templates(self.env, variable_name)?,
             pass_env: self.pass_env.items(source).iter().map(variable_name).collect::<Result<_, _>>()?,
@@ -232,6 +233,9 @@ impl Keys<'_> {
         });
         let token_header = self.token_header.as_ref().map(header_name).transpose()?;
         let token = Credential::from_keys(self.token_file, self.token_env, source)?;
+        if token_header.as_ref().is_none_or(|name| name == header::AUTHORIZATION) {
+            Credential::check_bearer(self.token_file, source)?;
+        }
         if let Some(name) = self.token_header.as_ref().filter(|_| token.is_none()) {
             return name.refuse("`token_header` needs `token_file` or `token_env`");
         }

@@ -37,14 +37,14 @@ impl Keys<'_> {
         if file.contains(' ') && !file.contains('/') {
             return file.refuse("no shell reads this: give each argument as an item of its own");
         }
-        let absolute = |path| path::absolute(source.resolve(path)).map_err(|why| command.problem(why.to_string()));
+        let absolute = |path| path::absolute(path).map_err(|why| command.problem(why.to_string()));
         let env = self.env.iter().flat_map(|env| env.iter());
         let env = env.map(|(name, value)| Ok((variable_name(name)?, value.locate(source)?)));
         Ok(Program {
-            file: if file.contains('/') { absolute(file)? } else { file.as_str().into() },
+            file: if file.contains('/') { absolute(source.resolve(file)?)? } else { file.as_str().into() },
             arguments: arguments.iter().map(|argument| argument.value.clone()).collect(),
             env: env.collect::<Result<_, Problem>>()?,
-            cwd: absolute(self.cwd.as_ref().map_or(".", |cwd| cwd.as_str()))?,
+            cwd: absolute(source.resolve_or(self.cwd.as_ref(), ".")?)?,
             follows_client: self.cwd.is_none(),
             max_processes: self.max_processes.within(1..=10_000, 64)?,
             idle: self.idle.above_zero()?.unwrap_or(Duration::from_mins(10)),

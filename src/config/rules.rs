@@ -15,7 +15,7 @@ use super::{
     evidence::Evidence,
     grants::TermKeys,
     include::Sheet,
-    selector::Match,
+    selector::{Match, doubt_in},
     upstreams::Upstreams,
     yaml::{At, List, Optional, Span},
 };
@@ -163,6 +163,11 @@ pub(super) fn check(
         let in_rule = |problem| sheet.blame(rule.blame(problem));
         let checked = Arc::new(rule.check(known).map_err(in_rule)?);
         rule.check_carried(&checked.selector, known).map_err(in_rule)?;
+        // An `allow` that misses shows itself, by the calls that are blocked.
+        if *rule.then != Then::Allow {
+            let doubts = rule.selector.iter().flat_map(|keys| keys.doubts(&checked.selector, known));
+            doubts.chain(rule.when.as_ref().and_then(doubt_in)).for_each(|it| sheet.source.note(rule.blame(it)));
+        }
         if let Some(state) = rule.state.as_ref() {
             checks.states.insert(checked.name.clone(), StateKeys::check(state, known).map_err(in_rule)?);
         }
@@ -260,7 +265,7 @@ impl Rule {
     fn check_carried(&self, selector: &policy::Selector, known: &Known<'_>) -> Result<(), Problem> {
         const WHY: &str = "only hooks' calls fit this rule, and the gate never sees how they end: use a collector";
         let carried = known.upstreams.values().any(|upstream| {
-            (selector.upstream.is_empty() || selector.upstream.iter().any(|name| name.matches(&upstream.name)))
+            selector.admits_upstream(&upstream.name)
                 && self.selector.as_ref().is_none_or(|keys| keys.suits(upstream.protocol))
         });
         match (self.witness.as_ref(), self.readback.as_ref()) {

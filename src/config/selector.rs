@@ -1,12 +1,17 @@
 //! A rule's `match`. A pattern that can never match is refused, since a `deny` that misses looks like protection.
 
+mod doubts;
+mod slips;
+
 use std::collections::BTreeSet;
 
+pub(super) use doubts::doubt_in;
 use http::Request;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
+use slips::Key;
 
 use super::{
     Problem, no_such,
@@ -15,7 +20,7 @@ use super::{
 };
 use crate::{
     action::{COMMON_TOOLS, Caller, HOOK, Path, excerpt},
-    policy::{CommandPattern, Pattern, Selector},
+    policy::{CommandPattern, HTTP_METHODS, Pattern, Selector},
     protocol::{Bounds, Protocol, Reading, deployment, hook::AGENTS},
 };
 
@@ -80,6 +85,8 @@ impl Match {
     }
 
     pub fn check(&self, known: &Known<'_>) -> Result<Selector, Problem> {
+        self.globs(known.source)
+            .try_for_each(|(key, text)| slips::refusal(key, &text).map_or(Ok(()), |why| text.refuse(why)))?;
         let [callers, upstreams, methods, paths, tools] =
             [&self.caller, &self.upstream, &self.method, &self.path, &self.tool]
                 .map(|key| key.some_items(known.source));
@@ -149,12 +156,23 @@ impl Match {
                 .flatten()
                 .collect(),
         };
+        // Only an MCP server could have a tool of that very name.
+        let miscased =
+            |name: &str| doubts::miscased_tool(name, &selector).filter(|_| !reach.mcp && !name.contains(WILDCARDS));
+        each(&tools, |name| miscased(name).map_or(Ok(()), Err))?;
         match tenants.first().or(kinds.first()) {
             Some(key) if everyone.iter().all(|caller| selector.mismatch_of(caller).is_some()) => {
                 key.refuse("no one caller fits `caller`, `caller_type` and `tenant` together: remove one")
             }
             _ => Ok(selector),
         }
+    }
+
+    /// The globs over text that the configuration does not list.
+    fn globs(&self, source: &super::Source) -> impl Iterator<Item = (Key, At<String>)> {
+        [(Key::Tool, &self.tool), (Key::Path, &self.path), (Key::Command, &self.command), (Key::File, &self.file)]
+            .into_iter()
+            .flat_map(move |(key, list)| list.items(source).into_iter().map(move |text| (key, text)))
     }
 }
 
@@ -174,7 +192,6 @@ struct Reach {
     tool: bool,
 }
 
-const HTTP_METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 const WILDCARDS: [char; 5] = ['*', '?', '[', '{', '\\'];
 const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ');
 
@@ -216,7 +233,10 @@ fn upstream(text: &str, needed: Option<Protocol>, known: &Known<'_>) -> Result<P
 fn hint(needed: Protocol) -> &'static str {
     match needed {
         Protocol::Http => "`path` is for HTTP APIs; match calls to an MCP server by `tool`",
-        Protocol::Mcp => "`tool` is for upstreams with `protocol: mcp`; match calls to an HTTP API by `path`",
+        Protocol::Mcp => {
+            "`tool` is for upstreams with `protocol: mcp`; for an agent's own tool, write `upstream: claude-code` (or \
+             codex, cursor or gemini); match calls to an HTTP API by `path`"
+        }
     }
 }
 

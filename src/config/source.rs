@@ -3,6 +3,7 @@
 use std::{
     cell::RefCell,
     collections::BTreeSet,
+    env,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -23,6 +24,8 @@ pub struct Source {
     files: Rc<RefCell<Vec<(PathBuf, Digest)>>>,
     /// Every variable named so far as the place of a credential.
     pub(super) secret_variables: Rc<RefCell<BTreeSet<String>>>,
+    /// What is valid, but probably not meant.
+    pub(super) notes: Rc<RefCell<Vec<String>>>,
 }
 
 /// Reads a file as editors save it: UTF-8, or whatever its byte order mark says.
@@ -46,7 +49,13 @@ impl Source {
             |error| Error { file: path.into(), position: None, message: format!("cannot read it: {error}") };
         let text = read_text(path).map_err(unreadable)?;
         let files = vec![(path.into(), Digest::of(text.as_bytes()))].into();
-        Ok(Self { path: path.into(), text: text.into(), files: Rc::new(files), secret_variables: Rc::default() })
+        Ok(Self {
+            path: path.into(),
+            text: text.into(),
+            files: Rc::new(files),
+            secret_variables: Rc::default(),
+            notes: Rc::default(),
+        })
     }
 
     /// An included text, whose files count as this one's.
@@ -76,8 +85,43 @@ impl Source {
         &self.path
     }
 
-    /// A path in the file is relative to the file.
-    pub(super) fn resolve(&self, path: &str) -> PathBuf {
+    pub(super) fn note(&self, doubt: Problem) {
+        self.notes.borrow_mut().push(self.blame(doubt).to_string());
+    }
+
+    /// Whether it has nothing but comments.
+    pub(super) fn is_blank(&self) -> bool {
+        self.text.lines().map(str::trim).all(|line| matches!(line, "" | "---") || line.starts_with('#'))
+    }
+
+    /// A path in the file is relative to the file, or starts with `~/`. No message quotes it, since it may be a secret.
+    pub(super) fn resolve(&self, path: &At<String>) -> Result<PathBuf, Problem> {
+        // Passing over a journal that is kept there would forget which calls have run.
+        if path.starts_with("~/") && self.relative(path).exists() {
+            return path.refuse(
+                "this is also in a folder named `~` beside the file: move it to the home folder, or write `./~/`",
+            );
+        }
+        self.expand(path).map_err(|why| path.problem(why))
+    }
+
+    pub(super) fn resolve_or(&self, path: Option<&At<String>>, default: &str) -> Result<PathBuf, Problem> {
+        path.map_or_else(|| Ok(self.relative(default)), |path| self.resolve(path))
+    }
+
+    pub(super) fn expand(&self, path: &str) -> Result<PathBuf, &'static str> {
+        let (first, rest) = path.split_once('/').unwrap_or((path, ""));
+        if first == "~" {
+            let home = env::home_dir().ok_or("`~` needs $HOME: write the whole path")?;
+            return Ok(home.join(rest.trim_start_matches('/')));
+        }
+        if first.starts_with('$') || (first.starts_with('~') && first != path) {
+            return Err("variables and `~user` are not expanded: write the whole path, or start it with `~/` or `./`");
+        }
+        Ok(self.relative(path))
+    }
+
+    pub(super) fn relative(&self, path: &str) -> PathBuf {
         self.path.parent().unwrap_or(&self.path).join(path)
     }
 
@@ -86,7 +130,7 @@ impl Source {
         if name.contains("-----BEGIN") {
             return name.refuse("expected the path of a PEM file, not its contents: move them to a file");
         }
-        let path = self.resolve(name);
+        let path = self.resolve(name)?;
         let text = read_text(&path).map_err(|error| {
             let path = excerpt(&path.to_string_lossy());
             name.problem(format!("cannot read {path}: {error}; paths are relative to the configuration file"))

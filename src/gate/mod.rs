@@ -28,6 +28,7 @@ mod pinning;
 mod precedent;
 mod readback;
 mod receipts;
+mod reloading;
 mod room;
 mod sessions;
 mod shadow;

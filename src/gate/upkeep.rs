@@ -1,16 +1,14 @@
 //! What the gate does without being called: reloads, deadlines, retention and gauges.
 
 use std::{
-    fs,
-    path::PathBuf,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use super::{Gate, Loaded, cases::CASES_PER_TURN};
+use super::{Gate, Loaded, cases::CASES_PER_TURN, reloading::Watch};
 use crate::{
-    action::{Action, Digest},
-    config::Config,
+    action::Action,
+    config::{self, Config},
     ledger::{
         Error,
         record::{Case, CaseState},
@@ -22,7 +20,7 @@ impl Gate {
     /// Runs until the gate stops.
     pub async fn keep_up(self: Arc<Self>) {
         self.resume_readbacks(false);
-        let mut files = Watch::of(&self.loaded().config);
+        let mut files = Watch::default();
         let (gate, reloader) = (self.clone(), self.clone());
         tokio::join!(
             self.send_notices(),
@@ -40,15 +38,9 @@ impl Gate {
         );
     }
 
-    /// Reads the configuration again. A bad one leaves the old in force.
-    pub fn reload(&self) {
-        self.try_reload();
-    }
-
-    /// False if the file is not valid.
-    fn try_reload(&self) -> bool {
+    /// Puts a reading of the configuration in force. False if it is not valid.
+    pub(super) fn adopt(&self, config: Result<Config, config::Error>) -> bool {
         let old = self.loaded();
-        let config = Config::load(&old.config.path);
         self.metrics.configuration_current.set(config.is_ok().into());
         let result = match config {
             Ok(config) if config.digest == old.config.digest => return true,
@@ -74,6 +66,7 @@ impl Gate {
                 if let Err(error) = self.ledger.note_configuration(config.digest) {
                     tracing::error!(%error, "cannot journal the new configuration");
                 }
+                config.notes.iter().for_each(|note| tracing::warn!("{note}"));
                 tracing::info!(digest = %config.digest, "reloaded the configuration");
                 self.loaded.store(Arc::new(Loaded::new(config.into(), Some(&old))));
                 self.adopt_rules();
@@ -191,40 +184,4 @@ impl Gate {
             work = done;
         }
     }
-}
-
-/// Compares contents, which holds up where events do not: under editors that rename, and Kubernetes' symlink swaps.
-struct Watch {
-    files: Vec<PathBuf>,
-    last_seen: Digest,
-    acted_on: Option<Digest>,
-    /// The fault may lie in a file that only the refused configuration names, so it is tried again.
-    refused: bool,
-}
-
-impl Watch {
-    fn of(config: &Config) -> Self {
-        // Nothing is acted on yet, so that a change since the start is noticed too.
-        Self { files: config.files.clone(), last_seen: contents(&config.files), acted_on: None, refused: false }
-    }
-
-    fn poll(&mut self, gate: &Gate) {
-        let now = contents(&self.files);
-        // A file that is still being written may be valid and yet lack its last rules.
-        if std::mem::replace(&mut self.last_seen, now) != now {
-            return;
-        }
-        let changed = self.acted_on.replace(now) != Some(now);
-        if changed || (self.refused && Config::load(&gate.loaded().config.path).is_ok()) {
-            self.refused = !gate.try_reload();
-            // Reading the rules leaves much garbage, which an idle gate would never give back.
-            mimalloc::collect(true);
-            self.files.clone_from(&gate.loaded().config.files);
-        }
-    }
-}
-
-fn contents(files: &[PathBuf]) -> Digest {
-    let contents: Vec<_> = files.iter().map(|file| fs::read(file).unwrap_or_default()).collect();
-    Digest::of_parts(contents.iter().map(Vec::as_slice))
 }

@@ -99,6 +99,10 @@ impl Pattern {
 }
 
 impl Selector {
+    pub fn admits_upstream(&self, name: &str) -> bool {
+        any(&self.upstream, Some(name), Pattern::matches)
+    }
+
     /// Whether it depends on the arguments.
     pub(super) fn looks_inside(&self) -> bool {
         !self.command.is_empty() || !self.file.is_empty()

@@ -50,6 +50,7 @@ mod rules;
 mod scan;
 mod secrets;
 mod serving;
+mod slips;
 mod spellings;
 mod starter;
 mod state;
