@@ -143,7 +143,7 @@ def test_large_answers_at_once_are_stored_or_streamed(gate, full, size):
 
 @pytest.mark.parametrize("framing", ["", "&chunked=1"])
 def test_many_large_answers_at_once_take_turns_and_all_are_stored(gate, full, framing):
-    count, size = 1000 if full else 48, 4 * MIB - 4096
+    count, size = 1000 if full else 64, 4 * MIB - 4096
     room = "" if full else "limits: { answers: 8MiB }"
     # The tool shares this kernel, whose memory for sockets could not hold all that it has to say.
     gate.tool.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 128 << 10)
@@ -153,7 +153,7 @@ def test_many_large_answers_at_once_take_turns_and_all_are_stored(gate, full, fr
         assert len(reply.body) == size
         return replace(reply, body=b"")
 
-    with capped(gate.configure(settings=room).start(), 450 if full else 110):
+    with capped(gate.configure(settings=room).start(), 450 if full else 170):
         with ThreadPoolExecutor(1) as pool:
             first = pool.submit(at_once, count, call)
             eventually(lambda: len(gate.tool.sends) == count, "all calls to be in flight")

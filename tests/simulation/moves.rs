@@ -243,17 +243,31 @@ impl World {
     fn clock_steps(&self) -> bool {
         let window = [LOST_FOR, LOST_FOR, RETENTION, ONCE, BUDGET_PER, 24 * 3600][self.below(6)];
         let span = window + [-120, -1, 1][self.below(3)];
-        if self.chance(30) {
-            // The gate's upkeep looks at the clock every second.
-            self.machine().gate.ledger().now();
-            self.clocks.error.fetch_sub(span, Relaxed);
-            self.model.borrow_mut().set_back(span);
-            self.note("clock: back", About::Clock(self.clocks.wall()));
-            self.mortally(|| self.machine().gate.ledger().tidy());
+        if self.leaps && self.chance(40) {
+            self.time_passes_unseen();
+        } else if self.chance(30) {
+            self.set_back(span);
         } else {
             self.go_ahead(span);
         }
         true
+    }
+
+    /// A permission's time runs out while the clock makes up for having been set back.
+    fn time_passes_unseen(&self) {
+        self.operator_decides();
+        self.set_back(2 * MAX_AGE);
+        self.let_pass("clock: forward", [ORDERS_LAST + 120, MAX_AGE + 120, 2 * MAX_AGE + 120][self.below(3)]);
+        self.call();
+    }
+
+    fn set_back(&self, by: Seconds) {
+        // The gate's upkeep looks at the clock every second.
+        self.machine().gate.ledger().now();
+        self.clocks.error.fetch_sub(by, Relaxed);
+        self.model.borrow_mut().set_back(by);
+        self.note("clock: back", About::Clock(self.clocks.wall()));
+        self.mortally(|| self.machine().gate.ledger().tidy());
     }
 
     /// The machine sleeps, or its clock is wrong.
@@ -296,6 +310,11 @@ impl World {
             self.segment_ends();
             self.go_ahead(RETENTION + 1);
         }
+        self.run_retention();
+        true
+    }
+
+    fn run_retention(&self) {
         if self.chance(25) {
             self.disk.plan(Some((Fault::Death, self.below(8) as u8)));
         }
@@ -318,7 +337,6 @@ impl World {
                 self.restart(if self.chance(50) { Stop::Kill } else { Stop::PowerCut });
             }
         }
-        true
     }
 
     fn disk_fails(&self) -> bool {
@@ -328,6 +346,12 @@ impl World {
 
     fn gate_stops(&self) -> bool {
         self.restart(self.any_stop());
+        if self.leaps && !self.is_broken() && self.chance(60) {
+            // Just when a wrong clock would cost the most.
+            self.segment_ends();
+            self.run_retention();
+            self.call();
+        }
         true
     }
 }
