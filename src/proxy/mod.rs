@@ -21,7 +21,7 @@ use bytes::Bytes;
 pub use conversation::Received;
 pub use forward::{Authority, Forward, Network, Opening, Redirection, Tunnel, Visit, read_opening};
 pub use guard::check_host;
-use http::{Request, Response, Uri, uri::PathAndQuery};
+use http::{Response, Uri, uri::PathAndQuery};
 pub use listener::{Listener, Peer, Server};
 pub use reserved::{ApiError, receipts_route};
 pub use seats::Seats;
@@ -89,7 +89,7 @@ impl Proxy {
 }
 
 pub async fn route_to(router: &axum::Router, request: Received) -> Response<Body> {
-    let Ok(response) = router.clone().oneshot(*request).await;
+    let Ok(response) = router.clone().oneshot(*request.request).await;
     response.map(|body| Body::stream(Bytes::new(), body))
 }
 
@@ -103,11 +103,7 @@ async fn admit(
 ) -> Result<Response<Body>, BoxError> {
     // To an MCP server a GET is plumbing, which no rule is asked about.
     let socket = websocket::detach(&mut request, route.upstream.protocol == Protocol::Http);
-    // The block frees what a held caller need not keep.
-    let request = {
-        let (head, body) = { request }.into_parts();
-        let intake = loaded.bodies.take_in(&head, body, loaded.config.limits.request.body, loaded.config.wait).await?;
-        Request::from_parts(head, intake)
-    };
+    let (limit, wait) = (loaded.config.limits.request.body, loaded.config.wait);
+    let request = request.take_in(&loaded.bodies, limit, wait).await?;
     Ok(websocket::attach(socket, gate.handle(loaded, route, who, request).await))
 }

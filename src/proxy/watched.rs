@@ -8,7 +8,7 @@ use std::{
     mem::{self, MaybeUninit},
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use parking_lot::Mutex;
@@ -24,31 +24,41 @@ pub(super) struct Watched(Arc<Mutex<Inner<dyn Stream>>>);
 
 impl Watched {
     pub fn new(stream: impl Stream) -> Self {
-        Self(Arc::new(Mutex::new(Inner { ahead: Vec::new(), last_read: None, stream })))
+        Self(Arc::new(Mutex::new(Inner { ahead: Vec::new(), reader: Reader::Silent, stream })))
     }
 
-    /// Ready once the stream has ended. It is polled after each turn of the stream's reader.
-    pub fn poll_hang_up(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let inner = &mut *self.0.lock();
-        match inner.last_read.take() {
-            // The reader will see the end itself.
-            Some(Poll::Pending) => return Poll::Pending,
-            // It may be in the middle of a body, which it reads faster by itself.
-            Some(Poll::Ready(())) => {
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
-            }
-            None => {}
+    /// Gives the stream's reader a turn. `None` if the stream has ended meanwhile, without the reader's knowing.
+    pub fn attend<T>(&self, cx: &mut Context<'_>, turn: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Poll<Option<T>> {
+        // Looking first keeps a call from being sent in the very turn that would show its caller gone.
+        let was = mem::replace(&mut self.0.lock().reader, Reader::Silent);
+        if was == Reader::Watched && self.has_ended(cx) {
+            return Poll::Ready(None);
         }
-        let mut space = [MaybeUninit::uninit(); 2 << 10];
-        while inner.ahead.len() < MAX_AHEAD {
-            let mut read = ReadBuf::uninit(&mut space);
-            if ready!(Pin::new(&mut inner.stream).poll_read(cx, &mut read)).is_err() || read.filled().is_empty() {
-                return Poll::Ready(());
-            }
-            inner.ahead.extend(read.filled());
+        if let Poll::Ready(done) = turn(cx) {
+            return Poll::Ready(Some(done));
+        }
+        let reader = self.0.lock().reader;
+        match reader {
+            Reader::Silent if self.has_ended(cx) => return Poll::Ready(None),
+            Reader::Reading => cx.waker().wake_by_ref(),
+            _ => {}
         }
         Poll::Pending
+    }
+
+    /// If not, the task is woken when more comes. Only the reader's own task may ask.
+    pub fn has_ended(&self, cx: &mut Context<'_>) -> bool {
+        let (inner, mut space) = (&mut *self.0.lock(), [MaybeUninit::uninit(); 2 << 10]);
+        inner.reader = Reader::Watched;
+        while inner.ahead.len() < MAX_AHEAD {
+            let mut read = ReadBuf::uninit(&mut space);
+            match Pin::new(&mut inner.stream).poll_read(cx, &mut read) {
+                Poll::Pending => break,
+                Poll::Ready(Ok(())) if !read.filled().is_empty() => inner.ahead.extend(read.filled()),
+                Poll::Ready(_) => return true,
+            }
+        }
+        false
     }
 }
 
@@ -63,7 +73,7 @@ impl AsyncRead for Watched {
             into.put_slice(&ahead);
             Poll::Ready(Ok(()))
         };
-        inner.last_read = Some(if read.is_ready() { Poll::Ready(()) } else { Poll::Pending });
+        inner.reader = if read.is_ready() { Reader::Reading } else { Reader::Waiting };
         read
     }
 }
@@ -96,7 +106,18 @@ const MAX_AHEAD: usize = 16 << 10;
 struct Inner<S: ?Sized> {
     /// What came while the reader was not reading.
     ahead: Vec<u8>,
-    /// How the reader's last read went, if it has read since the last look.
-    last_read: Option<Poll<()>>,
+    reader: Reader,
     stream: S,
+}
+
+/// What the reader did last in its turn.
+#[derive(Clone, Copy, PartialEq)]
+enum Reader {
+    Silent,
+    /// Nothing since the stream was looked at in its place.
+    Watched,
+    /// It may be in the middle of a body, which it reads faster by itself.
+    Reading,
+    /// It will see the end itself.
+    Waiting,
 }

@@ -89,6 +89,25 @@ fn nor_does_one_that_other_bytes_followed() {
 }
 
 #[test]
+fn nor_does_an_approved_one_whose_caller_left_before_it_was_read() {
+    for body in ["", "{}"] {
+        let gate = Gate::start(HOLD);
+        let call = Call::new("POST", &gate.addresses().listen, "/api/refunds").body(body);
+        let case = call.send().case();
+        gate.approve("oncall", &case).is(200);
+        gate.signal("STOP");
+        let mut caller = TcpStream::connect(gate.addresses().listen.trim_start_matches("http://")).unwrap();
+        write!(caller, "POST /api/refunds HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n{body}", body.len())
+            .unwrap();
+        caller.shutdown(Shutdown::Write).unwrap();
+        gate.signal("CONT");
+        assert_eq!(std::io::read_to_string(caller).unwrap(), "");
+        assert_eq!((gate.upstream.count(), &gate.case(&case)["state"]), (0, &json!("released")));
+        call.send().ran();
+    }
+}
+
+#[test]
 fn calls_that_are_pipelined_behind_a_held_one_are_answered_after_it() {
     let gate =
         Gate::start("wait: 30s\nrules: [{ name: all, then: allow }, { name: h, match: { path: /h }, then: hold }]");

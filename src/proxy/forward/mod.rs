@@ -82,7 +82,7 @@ impl Forward {
             Err(refusal) => return Ok(self.answer(&refusal)),
         };
         self.server.clone().track(async move {
-            let stream = TokioIo::new(hyper::upgrade::on(*request).await?);
+            let stream = TokioIo::new(hyper::upgrade::on(*request.request).await?);
             self.carry(stream, visit, tunnel).await
         });
         Ok(Response::default())
@@ -111,7 +111,7 @@ impl Forward {
         }
         let Some(upstreams) = loaded.config.endpoints.get(target) else {
             return Ok(match Box::pin(self.reach(&loaded, caller, &peer, target, &summary(&request))).await {
-                Ok(stream) => Box::pin(self.relay(stream, *request, target, secure)).await,
+                Ok(stream) => Box::pin(self.relay(stream, *request.request, target, secure)).await,
                 Err(refusal) => self.answer(&refusal),
             });
         };
@@ -136,7 +136,7 @@ impl Forward {
         if loaded.config.mode == Mode::Enforce {
             return Ok(self.answer(&refusal));
         }
-        Ok(Box::pin(self.relay_beside(&upstreams[0], *request)).await)
+        Ok(Box::pin(self.relay_beside(&upstreams[0], *request.request)).await)
     }
 
     /// Decides on a host that is no upstream's, and connects to it.
