@@ -23,7 +23,7 @@ impl Workers {
     pub fn start() -> io::Result<Self> {
         let stop = CancellationToken::new();
         let start = |index| {
-            let runtime = Builder::new_current_thread().enable_all().build()?;
+            let runtime = Builder::new_current_thread().event_interval(TURNS_BETWEEN_POLLS).enable_all().build()?;
             let (handle, stop) = (runtime.handle().clone(), stop.clone());
             thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
                 CURRENT.set(index);
@@ -44,6 +44,10 @@ impl Workers {
 
 /// Past this, the ledger's one lock is the limit.
 pub(super) const MAX_WORKERS: usize = 8;
+
+/// A busy worker finishes the calls at hand before it looks for more, and so writes in bursts that wake its peers less
+/// often. tokio's own 61 costs a read 6% more CPU.
+const TURNS_BETWEEN_POLLS: u32 = 511;
 
 pub(super) fn current() -> usize {
     CURRENT.get()
