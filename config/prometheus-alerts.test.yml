@@ -36,6 +36,22 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: holdpoint_clock_behind{job="holdpoint", instance="gate:8471"}
+        values: 0x4 1x10
+    alert_rule_test:
+      - { alertname: HoldpointClockBehind, eval_time: 6m, exp_alerts: [] }
+      - alertname: HoldpointClockBehind
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { job: holdpoint, instance: "gate:8471", severity: critical }
+            exp_annotations:
+              summary: The clock of gate:8471 is behind its journal
+              description: >-
+                No approval, pass or grant counts until the clock has reached the time that the log names. If the
+                clock is wrong, set it.
+
+  - interval: 1m
+    input_series:
       - series: holdpoint_open_cases{job="holdpoint", instance="gate:8471", state="unknown"}
         values: 0x4 1x10
       - series: holdpoint_open_cases{job="holdpoint", instance="gate:8471", state="escalated"}

@@ -22,6 +22,16 @@ groups:
             It sends no effect until it restarts. The log names the file and the cause, most often a full disk.
             Mend that, restart the gate, and resolve any unknown outcomes.
 
+      - alert: HoldpointClockBehind
+        expr: holdpoint_clock_behind == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The clock of {{ $labels.instance }} is behind its journal
+          description: >-
+            No approval, pass or grant counts until the clock has reached the time that the log names. If the clock
+            is wrong, set it.
+
       - alert: HoldpointOutcomeUnknown
         expr: holdpoint_open_cases{state="unknown"} > 0
         for: 2m

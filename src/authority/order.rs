@@ -52,8 +52,8 @@ pub struct SignedOrder {
 pub enum OrderError {
     #[error(transparent)]
     Envelope(#[from] EnvelopeError),
-    #[error("it was signed at {0}, over an hour ago: sign it again")]
-    Expired(Timestamp),
+    #[error("it was signed at {0}, over an hour before the gate's time, {1:.0}: sign it again, or check both clocks")]
+    Expired(Timestamp, Timestamp),
     #[error("it is dated {0}, over a minute ahead of the gate: check the signer's clock")]
     Future(Timestamp),
     #[error("the reason is over {MAX_REASON} bytes")]
@@ -132,7 +132,7 @@ impl fmt::Display for Verb {
 pub(super) fn check_age(signed_at: Timestamp, now: Timestamp) -> Result<(), OrderError> {
     match signed_at {
         at if at.duration_since(now) > CLOCK_SKEW => Err(OrderError::Future(at)),
-        at if now.duration_since(at) >= LIFETIME => Err(OrderError::Expired(at)),
+        at if now.duration_since(at) >= LIFETIME => Err(OrderError::Expired(at, now)),
         _ => Ok(()),
     }
 }

@@ -32,7 +32,7 @@ fn an_order_is_good_from_a_minute_before_its_date_for_an_hour() {
     assert_eq!(verify(60).unwrap().approver, "oncall");
     assert_eq!(verify(-3599).unwrap().expires_at(), at(1));
     assert_eq!(verify(61), Err(OrderError::Future(at(61))));
-    assert_eq!(verify(-3600), Err(OrderError::Expired(at(-3600))));
+    assert_eq!(verify(-3600), Err(OrderError::Expired(at(-3600), at(0))));
 }
 
 #[test]

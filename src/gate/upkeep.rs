@@ -95,6 +95,7 @@ impl Gate {
         let oldest = held.map(|case| case.opened_at).min().unwrap_or(now);
         self.metrics.oldest_hold.set(now.duration_since(oldest).as_secs_f64());
         self.metrics.ledger_up.set(self.ledger.failure().is_none().into());
+        self.metrics.clock_behind.set(self.ledger.time().stands().into());
         self.gauge_notices();
         self.gauge_pauses();
         self.gauge_tools();

@@ -45,6 +45,7 @@ pub struct Metrics {
     pub paused: IntGaugeVec,
     pub oldest_hold: Gauge,
     pub ledger_up: IntGauge,
+    pub clock_behind: IntGauge,
     pub configuration_current: IntGauge,
     pub hold_time: Histogram,
     pub decision_time: HistogramVec,
@@ -110,6 +111,10 @@ impl Metrics {
             )?,
             oldest_hold: add(&registry, Gauge::new("oldest_hold_seconds", "Age of the oldest case that is held."))?,
             ledger_up: add(&registry, IntGauge::new("ledger_up", "1 while effects can be recorded."))?,
+            clock_behind: add(
+                &registry,
+                IntGauge::new("clock_behind", "1 while the clock is behind the ledger's time."),
+            )?,
             configuration_current: add(
                 &registry,
                 IntGauge::new("configuration_current", "0 while the file on disk is refused."),

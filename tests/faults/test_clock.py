@@ -120,10 +120,12 @@ def test_a_clock_that_is_set_back_is_logged_and_ends_no_window(gate):
     answer = gate.call("/once/a").body
     gate.set_clock(-DAY)
     eventually(lambda: "clock is behind" in gate.log(), "the log to say so", 5)
+    assert b"holdpoint_clock_behind 1" in gate.admin("/metrics").body
     assert gate.call("/once/a").body == answer
     assert gate.call("/once/b").word == "ran"
     gate.set_clock(0)
     assert gate.call("/once/b").word == "replayed"
+    assert b"holdpoint_clock_behind 0" in gate.admin("/metrics").body
 
 
 def test_while_the_clock_is_behind_nothing_permits_and_once_it_is_right_new_permissions_do(

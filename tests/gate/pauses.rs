@@ -148,6 +148,6 @@ fn a_clock_set_back_revives_no_approval() {
     assert_eq!(gate.approve("oncall", &case).json()["state"], "released");
     date_ahead(&mut gate, 2);
     gate.post("/api/a", "{}").send().refused("approval_required");
-    gate.approve("oncall", &case).is(403).says("over an hour ago");
+    gate.approve("oncall", &case).is(403).says("over an hour before the gate's time");
     assert_eq!(gate.upstream.count(), 0);
 }
