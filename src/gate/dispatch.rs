@@ -17,7 +17,7 @@ use super::{
     delivery::{Caller, Courier, Piece},
     precedent,
     readback::Reader,
-    room::Share,
+    room::{AnswerRoom, Share},
     sessions::{Line, Resumed},
     traces,
     witness::Witness,
@@ -25,7 +25,7 @@ use super::{
 use crate::{
     decision::Permit,
     ledger::{Claim, Delivery, Error, record::CallState},
-    protocol::{Code, Dialect, IDEMPOTENCY_KEY, Outcome, Refusal},
+    protocol::{Code, Dialect, Follower, IDEMPOTENCY_KEY, Outcome, Refusal},
     telemetry::spans::Span,
     upstream::{Body, Route, Traffic, describe},
 };
@@ -219,7 +219,7 @@ impl Attempt {
                 break Ok(Body::from(share.house(joined(held))));
             }
             if share.lacks(follower.weight().0) {
-                match Box::pin(self.make_room(share, follower.weight())).await {
+                match Box::pin(self.make_room(share, &mut follower)).await {
                     Ok(waited) => linger += waited,
                     Err(ending) => return Ending { head, ..*ending },
                 }
@@ -263,10 +263,18 @@ impl Attempt {
         Ending { head, rest: rest.ok(), resumable, ..outcome.into() }
     }
 
-    /// Gives how long it took. That is no delay of the upstream's, so no answer is given up for it.
-    async fn make_room(&mut self, share: &mut Share, weight: (usize, usize)) -> Result<Duration, Box<Ending>> {
+    /// Gives how long it took, which is no delay of the upstream's. An answer that gets no room streams through.
+    async fn make_room(&mut self, share: &mut Share, follower: &mut Follower) -> Result<Duration, Box<Ending>> {
         let (room, began) = (self.flight.gate.loaded().answers.clone(), Instant::now());
-        self.attend_with(room.widen(share, weight), false).await?;
+        // Any other answer is kept only in case its caller leaves, which is no reason to hold it up.
+        let needed = self.claim.call().is_stored()
+            || self.flight.witness.is_some()
+            || self.flight.reader.is_some()
+            || matches!(self.flight.dialect, Dialect::Mcp(_));
+        let patience = if needed { AnswerRoom::PATIENCE } else { Duration::ZERO };
+        if !self.attend_with(room.widen(share, follower.weight(), patience), false).await? {
+            follower.let_go();
+        }
         self.cutoff = self.cutoff.map(|cutoff| cutoff.checked_add(began.elapsed()).unwrap_or(cutoff));
         Ok(began.elapsed())
     }

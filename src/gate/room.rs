@@ -1,6 +1,6 @@
 //! Bounds on the memory that all large request bodies take together, and all large answers.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::ready, sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
@@ -8,7 +8,7 @@ use http::{Version, header, request::Parts};
 use http_body_util::BodyExt;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, oneshot},
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 use tower::BoxError;
 
@@ -113,16 +113,23 @@ impl AnswerRoom {
         Self { by_degrees: half(before.map(|it| &it.by_degrees)), outright: half(before.map(|it| &it.outright)) }
     }
 
-    /// Waits until the share covers the first size, of an answer that will never pass the second.
-    pub async fn widen(&self, share: &mut Share, (size, most): (usize, usize)) {
+    /// How long an answer that is needed waits. Streams that never end could otherwise keep it out for ever.
+    pub const PATIENCE: Duration = Duration::from_secs(60);
+
+    /// Has the share cover the first size, of an answer that will never pass the second. False if no room comes in time.
+    pub async fn widen(&self, share: &mut Share, (size, most): (usize, usize), patience: Duration) -> bool {
         let next = size.next_power_of_two().min(most);
         let (part, size) = tokio::select! {
             biased;
             part = self.by_degrees.take(next - share.size) => (part, next),
+            // The second half is for those who would wait for it.
+            () = ready(()), if patience.is_zero() => return false,
             part = self.outright.take(most - share.size) => (part, most),
+            () = sleep(patience) => return false,
         };
         share.size = size;
         share.parts.extend(part.map(Arc::new));
+        true
     }
 }
 
@@ -172,4 +179,20 @@ fn weight(head: &Parts, size: usize, limit: usize) -> usize {
     const DEFLATE_AT_BEST: usize = 1032;
     let packed = head.headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity");
     if packed { size.saturating_mul(DEFLATE_AT_BEST).min(limit) } else { size }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_answer_gives_up_on_room_that_never_comes() {
+        let (room, size) = (AnswerRoom::after(None, 256 * KIB), (128 * KIB, 128 * KIB));
+        let [mut first, mut second, mut third] = [(); 3].map(|()| Share::default());
+        assert!(room.widen(&mut first, size, AnswerRoom::PATIENCE).await);
+        assert!(room.widen(&mut second, size, AnswerRoom::PATIENCE).await);
+        assert!(!room.widen(&mut third, size, AnswerRoom::PATIENCE).await && !third.is_held());
+        drop(second);
+        assert!(room.widen(&mut third, size, AnswerRoom::PATIENCE).await);
+    }
 }

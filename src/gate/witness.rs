@@ -193,8 +193,9 @@ async fn relay(
     (room, share): (&AnswerRoom, &mut Share),
 ) -> (Outcome, Option<Body>) {
     let rest = loop {
-        if share.lacks(follower.weight().0) {
-            room.widen(share, follower.weight()).await;
+        // Letting it through unread would be a way to hide a fail.
+        if share.lacks(follower.weight().0) && !room.widen(share, follower.weight(), AnswerRoom::PATIENCE).await {
+            break None;
         }
         let frame = match timeout(route.upstream.timeout, body.frame()).await {
             Ok(None) => break Some(Body::default()),

@@ -81,6 +81,14 @@ impl Follower {
         !matches!(self.source, Source::Body { room: None, .. })
     }
 
+    /// Takes the answer for one that is too large to keep.
+    pub fn let_go(&mut self) {
+        match &mut self.source {
+            Source::Body { chunks, room, .. } => (*chunks, *room) = (Vec::new(), None),
+            Source::Events { events, .. } => events.let_go(),
+        }
+    }
+
     /// How many bytes it holds or knows to be coming, and the most that this can grow to.
     pub fn weight(&self) -> (usize, usize) {
         match &self.source {

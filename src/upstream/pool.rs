@@ -132,7 +132,7 @@ async fn connect(upstream: &Upstream, http2: bool) -> Result<Sender, BoxError> {
     if (http2 && upstream.http2) || stream.connected().is_negotiated_h2() {
         // An answer that waits for room or for its caller must neither pile up here nor hold up the other streams.
         let mut builder = http2::Builder::new(TokioExecutor::new());
-        builder.initial_stream_window_size(256 << 10).initial_connection_window_size(i32::MAX as u32);
+        builder.initial_stream_window_size(1 << 20).initial_connection_window_size(i32::MAX as u32);
         let (mut sender, connection) = builder.handshake(stream).await?;
         tokio::spawn(connection);
         sender.ready().await?;

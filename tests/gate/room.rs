@@ -65,3 +65,22 @@ fn long_streams_take_only_the_room_that_they_fill() {
     latch.open();
     streams.into_iter().for_each(|pending| assert!(pending.reply().ran().text().ends_with("!end")));
 }
+
+#[test]
+fn streams_that_no_retry_depends_on_neither_wait_for_room_nor_take_it_all() {
+    let (gate, latch) = (Gate::start(&format!("limits: {{ answers: 256KiB }}\n{ALLOW}")), Latch::default());
+    let streams = [0; 4].map(|_| {
+        let plan = Plan::events().send(text(100)).sleep(Duration::from_millis(20)).send("!").wait(&latch).send("end");
+        gate.upstream.next(plan);
+        let pending = gate.post("/api/chat", "{}").begin();
+        pending.read_until("!");
+        pending
+    });
+    for call in [gate.post("/api/plain", "{}"), gate.post("/api/keyed", "{}").key("k")] {
+        gate.upstream.next(Plan::default().send(text(500)));
+        assert!(call.send().ran().text() == text(500));
+    }
+    assert!(gate.post("/api/keyed", "{}").key("k").send().replayed().text() == text(500));
+    latch.open();
+    streams.into_iter().for_each(|pending| assert!(pending.reply().ran().text() == text(100) + "!end"));
+}

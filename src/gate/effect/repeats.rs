@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use futures_util::FutureExt;
-
 use super::{Effect, Step};
 use crate::{
     action::differences,
@@ -12,7 +10,7 @@ use crate::{
         call::Answered,
         notes::Note,
         precedent::{self, Precedent},
-        room::Share,
+        room::{AnswerRoom, Share},
         traces,
     },
     ledger::{
@@ -59,10 +57,13 @@ impl Effect<'_> {
     pub(super) async fn replay(&self, (earlier, mut answer): (Earlier, Option<Answer>)) -> Answered {
         let (gate, upstream) = (self.gate, &*self.action.upstream);
         let (mut share, size) = (Share::default(), answer.as_ref().map_or(0, |answer| answer.body.len()));
-        if share.lacks(size) && self.loaded.answers.widen(&mut share, (size, size)).now_or_never().is_none() {
+        if share.lacks(size) && !self.loaded.answers.widen(&mut share, (size, size), Duration::ZERO).await {
             // It waits empty-handed, and reads the answer again.
             drop(answer);
-            self.loaded.answers.widen(&mut share, (size, size)).await;
+            if !self.loaded.answers.widen(&mut share, (size, size), AnswerRoom::PATIENCE).await {
+                let cause = "This call has run, but other large answers leave no room for its answer just now.";
+                return Err(Refusal::new(Code::InFlight, cause).about(self.action.digest(), earlier.call.case));
+            }
             answer = gate.ledger.answer(&earlier.call)?;
         }
         gate.ledger.durable(earlier.written).await?;

@@ -28,6 +28,13 @@ impl Events {
         self.line.len() + self.data.len()
     }
 
+    /// Takes the event that is arriving for one over the limit.
+    pub(in crate::protocol) fn let_go(&mut self) {
+        (self.oversize, self.data) = (true, Vec::new());
+        self.line.truncate(FIELD);
+        self.line.shrink_to_fit();
+    }
+
     /// Whether no part of a line or of an event's data is still to come.
     pub(super) fn is_between(&self) -> bool {
         self.line.is_empty() && self.data.is_empty() && !self.oversize
@@ -48,7 +55,7 @@ impl Events {
             let end = memchr::memchr2(b'\r', b'\n', chunk);
             let part = &chunk[..end.unwrap_or(chunk.len())];
             // A little more than the limit is kept, which is enough to tell what field a long line is.
-            let room = (self.limit + 16).saturating_sub(self.line.len());
+            let room = (if self.oversize { 0 } else { self.limit } + FIELD).saturating_sub(self.line.len());
             self.line.extend_from_slice(&part[..part.len().min(room)]);
             let Some(end) = end else { break };
             (self.after_cr, chunk) = (chunk[end] == b'\r', &chunk[end + 1..]);
@@ -81,9 +88,21 @@ impl Events {
     }
 }
 
+/// Enough of a line for its field's name, or for an id.
+const FIELD: usize = 1 << 10;
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_event_that_is_let_go_counts_as_too_large_and_the_next_is_whole() {
+        let (mut events, long) = (Events::new(1 << 20), [b'a'; 5000]);
+        events.feed(&[b"data: ", &long[..]].concat());
+        events.let_go();
+        assert!(events.feed(&long).is_empty() && events.held() <= FIELD);
+        assert_eq!(events.feed(b"\n\ndata: b\n\n"), [None, Some("b".into())]);
+    }
 
     #[test]
     fn events_are_found_wherever_the_stream_is_cut() {
