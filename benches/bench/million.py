@@ -1,4 +1,4 @@
-"""A ledger with a million calls: the cost of one more, memory, restarts and expiry."""
+"""A ledger with a million calls: the cost of one more, memory, restarts, backups and expiry."""
 
 import os
 import shutil
@@ -41,6 +41,7 @@ def calls(trial: Trial) -> None:
                 took = time.perf_counter() - began
                 trial.note(name, ready_s=took, peak_mb=full.memory_mb("VmHWM"))
                 if name == "indexless":
+                    back_up(trial, full)
                     expire(trial, full)
                 os.kill(full.pid, signal.SIGKILL)
 
@@ -51,6 +52,18 @@ def replays(gate: Server, wire: bytes) -> bool:
     if answer.status != 200:
         raise BenchError(f"{gate.name} answered {answer.status}: {body[:500]}")
     return "Idempotent-Replayed" in answer.headers
+
+
+def back_up(trial: Trial, gate: Server) -> None:
+    """From the running gate, and then into an empty ledger."""
+    home, other, copy = (trial.folder / name for name in (gate.name, "restored", "backup"))
+    shutil.copytree(home, other, ignore=shutil.ignore_patterns("data"))
+    for verb, folder in (("backup", home), ("restore", other)):
+        began = time.perf_counter()
+        servers.run(folder, servers.binary(), "ledger", verb, copy)
+        trial.note(verb, took_s=time.perf_counter() - began)
+    shutil.rmtree(copy)
+    shutil.rmtree(other)
 
 
 def expire(trial: Trial, gate: Server) -> None:

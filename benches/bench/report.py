@@ -169,6 +169,16 @@ def postgres(results: Results) -> Rows:
             yield title, str(count), rounded(results.get("postgres", f"{name}-{count} rate"))
 
 
+def ledger(results: Results) -> Rows:
+    yield "With a million calls", "Seconds"
+    for title, name in (
+        ("`ledger backup`", "backup"),
+        ("`ledger restore`", "restore"),
+        ("Retention drops them all", "expiring"),
+    ):
+        yield title, shown(results.get("million", f"{name} took_s"), 1)
+
+
 def memory(results: Results) -> Rows:
     yield "State", "MB"
     for title, trial, name in (
@@ -186,7 +196,7 @@ def memory(results: Results) -> Rows:
 
 TABLES: dict[str, Callable[[Results], Rows]] = {
     rows.__name__: rows
-    for rows in (throughput, latency, sizes, local, receipts, postgres, memory, targets)
+    for rows in (throughput, latency, sizes, local, receipts, postgres, ledger, memory, targets)
 }
 
 
