@@ -1,5 +1,6 @@
 """Single measurements, and the rounds in which servers take turns."""
 
+import mmap
 import os
 import secrets
 import socket
@@ -51,6 +52,7 @@ class Trial:
         if load.size >= HUGE:
             wires = [identified(call.wire(server.port)) for _ in range(max(16, load.connections))]
             return count_out(server, wires, load.connections, call.expected)
+        warm_free_memory()
         profiled = self.profiles if server.name == "holdpoint" else None
         return wrk(
             server, call, load.connections, profile=profiled and profiled / f"{load.name}.perf"
@@ -154,6 +156,16 @@ def fdatasync_us(folder: Path) -> float:
 
     with tempfile.TemporaryFile(dir=folder, buffering=0) as file, threads_on(PROXY_CORE, 1) as pool:
         return pool.submit(lambda: median(sync() for _ in range(500))).result() * 1e6
+
+
+def warm_free_memory() -> None:
+    """Frees pages for a round's journal. A virtual machine gives older ones back to its host."""
+
+    def touch() -> None:
+        mmap.mmap(-1, 192 << 20, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+
+    with threads_on(PROXY_CORE, 1) as pool:
+        pool.submit(touch).result()
 
 
 def threads_on(core: int, count: int) -> ThreadPoolExecutor:

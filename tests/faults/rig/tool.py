@@ -80,8 +80,8 @@ class Handler(BaseHTTPRequestHandler):
             start = ("data: " if "stream" in wish else "") + opening[:-1] + ',"result":{"tools":['
             body = bomb(256, start.encode(), b" ", b"]}}\n\n")
         if "chunked" in wish:
-            start = f"{head}transfer-encoding: chunked\r\n\r\n{len(body):x}\r\n".encode()
-            self.misbehave(do, start + body + b"\r\n0\r\n\r\n")
+            framed = f"{head}transfer-encoding: chunked\r\n\r\n{len(body):x}\r\n".encode()
+            self.misbehave(do, framed + body + b"\r\n0\r\n\r\n")
             return
         self.misbehave(do, f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
 
