@@ -95,6 +95,13 @@ fn a_caller_that_stalls_for_longer_than_retention_gets_its_answer_and_its_key_is
 }
 
 #[test]
+fn a_stalled_replay_keeps_its_answer_when_an_earlier_caller_uses_the_key_anew() {
+    let story = world::play(&Stage::new(), 757_255);
+    assert!(story.breach().is_none(), "{story}");
+    assert!(story.to_string().contains("caller 3, status 200 of send 0"), "the seed gives another history:\n{story}");
+}
+
+#[test]
 fn every_history_keeps_the_promises() {
     let number = |name| env::var(name).ok().map(|text| text.parse::<u64>().expect("a whole number"));
     let (first, count) = (number("HOLDPOINT_SEED").unwrap_or(0), number("HOLDPOINT_HISTORIES").unwrap_or(HISTORIES));

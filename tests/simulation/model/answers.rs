@@ -48,8 +48,9 @@ impl Model {
                 require(effect.call.action == call.action, || "a caller got another action's answer".into())?;
                 require(own == (!replayed).then_some(send), || "a replay was not marked, or was no replay".into())?;
                 // A key that has been forgotten and used again is bound anew only for those who come later.
-                let is_for_caller =
-                    |(_, it): &(_, &Effect)| !effect.forgettable || self.callers[it.caller].began < began;
+                let is_for_caller = |(anew, _): &(usize, &Effect)| {
+                    !effect.forgettable || self.sends.iter().any(|it| it.effect == *anew && it.left < began)
+                };
                 let bound = self.bound(call).filter(|it| replayed && is_for_caller(it)).map(|(effect, _)| effect);
                 require(bound.is_none_or(|it| it == self.sends[send].effect), || "a key got another's answer".into())?;
                 let is_true = match fate {

@@ -248,6 +248,7 @@ struct Effect {
 struct Send {
     caller: usize,
     effect: usize,
+    left: Tick,
     fate: Fate,
     settled: Tick,
     /// The next send under its key, if that may have been a new call, since retention may have taken the key.

@@ -24,7 +24,8 @@ impl Model {
         };
         self.effects[effect].caller = caller;
         self.effects[effect].keys.extend(call.key);
-        self.sends.push(Send { caller, effect, fate: Fate::Pending, settled: 0, outlived: None });
+        let left = self.tick();
+        self.sends.push(Send { caller, effect, left, fate: Fate::Pending, settled: 0, outlived: None });
         (self.sends.len() - 1, checked)
     }
 
