@@ -40,6 +40,8 @@ fn a_ticket_for_one_replica_is_spent_once_at_any() {
     let [a, b] = launch(gate);
     post(&a, &ticket(&a, &pay(&a, "posted"), json!({}))).is(200);
     pay(&b, "posted").send().ran();
+    // Until the other replica has put the delivery on record, the answer may have been lost.
+    wait_until("the delivery", || !pay(&a, "posted").send().is_replay());
     pay(&a, "posted").send().refused("grant_required").says("used already");
 
     let shown = ticket(&a, &pay(&a, "shown"), json!({}));

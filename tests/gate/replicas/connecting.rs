@@ -43,7 +43,8 @@ fn tls_is_verified_and_a_password_stays_out_of_the_log() {
     let access = "hostssl all agent 127.0.0.1/32 scram-sha-256\nhost all gate 127.0.0.1/32 trust\n";
     server.folder.write("data/pg_hba.conf", access);
     server.launch();
-    server.sql("CREATE USER agent PASSWORD 'hunter2'; CREATE SCHEMA holdpoint AUTHORIZATION agent");
+    // The default before PostgreSQL 14 is MD5.
+    server.sql("SET password_encryption = 'scram-sha-256'; CREATE USER agent PASSWORD 'hunter2'; CREATE SCHEMA holdpoint AUTHORIZATION agent");
     let mut gate = first(&server, "");
     let url = |password| server.url().replace("gate@", &format!("agent:{password}@")) + "?sslmode=verify-full\r\n";
     gate.folder.write("url", url("hunter2"));
