@@ -91,6 +91,9 @@ impl Gate {
                 return (dialect, Vec::new(), Box::pin(plumb));
             }
             Judged::Unreadable(request, why, dialect) => {
+                if shadow {
+                    self.compare_shadow(&route.upstream.name, &Report::refusal(why.to_string()), Verdict::Proceed);
+                }
                 let refusal = self.cannot_read(&route.upstream.name, who.caller(), why, loaded.config.mode);
                 let answer = async move {
                     if shadow {
@@ -120,8 +123,7 @@ impl Gate {
                 self.go_on(loaded, route, who, (action, manner, ruling), facts, arrived).await
             }),
             Ok(ruling) => {
-                let passes = is_read(&ruling, &manner) && self.may_read(&loaded, &ruling);
-                let facts = passes.then(|| self.facts_of_read(&ruling));
+                let facts = if is_read(&ruling, &manner) { self.clear_unasked(&loaded, &ruling) } else { None };
                 self.go_on(loaded, route, who, (action, manner, ruling), facts, arrived)
             }
         };
@@ -196,13 +198,10 @@ impl Gate {
         Ok(response.map(|body| self.see_through(body)))
     }
 
-    fn cannot_read(&self, upstream: &str, caller: &Caller, why: Unreadable, mode: Mode) -> Box<Refusal> {
+    pub(super) fn cannot_read(&self, upstream: &str, caller: &Caller, why: Unreadable, mode: Mode) -> Box<Refusal> {
         let (report, refusal) = (Report::refusal(why.to_string()), Box::<Refusal>::from(why));
         self.count(upstream, &report, mode);
-        if mode == Mode::Shadow {
-            self.compare_shadow(upstream, &report, Verdict::Proceed);
-        }
-        let note = Note { mode, answered: Some(refusal.code.name()), about: None };
+        let note = Note { mode, ..Note::of(&refusal) };
         let _counted = self.try_note(upstream, Err(caller), note, Some(&report), self.ledger.now());
         refusal
     }

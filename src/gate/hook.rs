@@ -17,9 +17,9 @@ use super::{
     warning::warn,
 };
 use crate::{
-    action::{Action, Caller, Unreadable},
+    action::{Action, Caller},
     config::Mode,
-    decision::{Facts, Permit, Report, Verdict, decide},
+    decision::{Facts, Permit, Verdict, decide},
     ledger::{Claim, Seen, record::CallState},
     policy::Ruling,
     protocol::{Credentials, Dialect, Manner, Refusal, hook},
@@ -85,13 +85,7 @@ impl Gate {
         question: &[u8],
     ) -> Result<(Action, Manner, Ruling), Box<Refusal>> {
         let config = &loaded.config;
-        let unreadable = |why: Unreadable| {
-            let (report, refusal) = (Report::refusal(why.to_string()), Box::<Refusal>::from(why));
-            self.count(agent, &report, config.mode);
-            let note = Note { mode: config.mode, ..Note::of(&refusal) };
-            let _counted = self.try_note(agent, Err(&caller), note, Some(&report), self.ledger.now());
-            refusal
-        };
+        let unreadable = |why| self.cannot_read(agent, &caller, why, config.mode);
         let call = hook::read(caller.clone(), agent.into(), question, config.limits.request).map_err(unreadable)?;
         let action = Action::freeze(call.draft, &config.privacy, self.ledger.identity().secret());
         let ruling = config.enforced.rule(&action);

@@ -62,7 +62,7 @@ impl Gate {
     /// hold it.
     pub(super) async fn clear_read(&self, loaded: &Arc<Loaded>, action: &Action, ruling: &Ruling) -> Option<Facts> {
         if ruling.questions.is_empty() {
-            return self.may_read(loaded, ruling).then(|| self.facts_of_read(ruling));
+            return self.clear_unasked(loaded, ruling);
         }
         let asking = async {
             let query = Query { caller: &action.caller, upstream: &action.upstream, ruling, key: None, leg: None };
@@ -74,6 +74,11 @@ impl Gate {
             (current && acts && report.decision == Verdict::Proceed).then_some(facts)
         };
         Box::pin(asking).await
+    }
+
+    /// The same where no rule asks the inhibitor, so that there is nothing to wait for.
+    pub(super) fn clear_unasked(&self, loaded: &Loaded, ruling: &Ruling) -> Option<Facts> {
+        self.may_read(loaded, ruling).then(|| self.facts_of_read(ruling))
     }
 
     /// Decides in shadow once the model has answered, which the call does not wait for.
